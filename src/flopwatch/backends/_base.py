@@ -1,0 +1,156 @@
+"""What a library must offer. Whatever it leaves out is skipped with a reason."""
+
+import contextlib
+import functools
+import importlib
+import importlib.metadata
+import importlib.util
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from flopwatch.errors import UnavailableError, describe
+
+STAND_INS = {"bfloat16": "int16", "float8": "uint8"}
+"""NumPy and CuPy lack these dtypes, so a `Stored` holds their bits as integers."""
+
+
+class Stored(NamedTuple):
+    """A workload's data: a NumPy array on the CPU, a CuPy array on a GPU."""
+
+    array: Any
+    dtype: str
+
+
+class Gemm(NamedTuple):
+    m: int
+    n: int
+    k: int
+    op: str
+    dtype: str
+
+
+class Backend:
+    name: str
+    module: str
+    """What to import."""
+    distributions: tuple[str, ...] = ()
+    """The names that its package is installed under, if not the module's."""
+    devices: tuple[str, ...] = ("cpu", "cuda")
+    extra: str | None = None
+    """Our extra that installs it."""
+
+    # ---- The library
+
+    @property
+    def installed(self) -> bool:
+        try:
+            return importlib.util.find_spec(self.module) is not None
+        except (ImportError, ValueError):
+            return False
+
+    @property
+    def remedy(self) -> str:
+        return f"install Flopwatch with its {self.extra or self.name} extra"
+
+    @functools.cached_property
+    def lib(self) -> Any:
+        if not self.installed:
+            raise UnavailableError(f"{self.module} is not installed; {self.remedy}")
+        try:
+            return importlib.import_module(self.module)
+        except (ImportError, OSError) as error:
+            raise UnavailableError(
+                f"{self.module} does not load ({describe(error)}); {self.remedy}"
+            ) from None
+
+    def version(self) -> str | None:
+        for name in self.distributions or (self.module,):
+            with contextlib.suppress(importlib.metadata.PackageNotFoundError):
+                return importlib.metadata.version(name)
+        return None
+
+    def runs_on(self, device: str) -> bool:
+        return device.partition(":")[0] in self.devices
+
+    def require(self, device: str) -> None:
+        """Get ready to work on a device, or raise `UnavailableError`."""
+        if not self.runs_on(device):
+            other = "a GPU" if device == "cpu" else "the CPU"
+            raise UnavailableError(f"{self.name} runs this only on {other}")
+        _ = self.lib
+
+    # ---- For the built-in workloads
+
+    def adopt(self, stored: Stored) -> Any:
+        """The library's array for a workload's data, sharing its memory if it can."""
+        raise NotImplementedError
+
+    def export(self, value: Any) -> Stored:
+        """The reverse of `adopt`."""
+        raise NotImplementedError
+
+    def precision(self, dtype: str) -> contextlib.AbstractContextManager[None]:  # noqa: ARG002
+        """Within this, float32 products use TF32 if `dtype` is `tf32`, and never otherwise."""
+        return contextlib.nullcontext()
+
+    def matmul(self, case: Gemm, device: str) -> Callable[[Any, Any, Any], Any]:  # noqa: ARG002
+        """A function of a, b and out that returns the product, in `out` if the library can."""
+        raise UnavailableError(f"{self.name} has no {case.dtype} GEMM; leave it out of --backend")
+
+    # ---- For users' arrays
+
+    def owns(self, value: Any) -> bool:  # noqa: ARG002
+        return False
+
+    def device_of(self, array: Any) -> str:  # noqa: ARG002
+        return "cpu"
+
+    def dtype_of(self, array: Any) -> str:
+        return str(array.dtype)
+
+    def footprint(self, array: Any) -> tuple[int, int]:
+        """The bytes in its elements, and the bytes that a clone takes."""
+        return int(array.nbytes), int(array.nbytes)
+
+    def to_host(self, array: Any) -> np.ndarray:
+        """A copy. Floats that NumPy lacks become float32."""
+        host = np.array(array)
+        return (
+            host.astype(np.float32) if self.dtype_of(array).startswith(("bf", "float8")) else host
+        )
+
+    def clone(self, array: Any) -> Any:
+        """A private copy with the same strides and alignment."""
+        raise NotImplementedError
+
+    def can_stand_in(self, array: Any) -> bool:  # noqa: ARG002
+        """Would a function do the same work on a clone?"""
+        return True
+
+    def mutable(self, array: Any) -> bool:  # noqa: ARG002
+        return True
+
+    def write(self, array: Any, source: Any) -> Any:
+        """Give `array` the values of a NumPy array or of one of its own kind, and return it.
+
+        An array that cannot change is replaced by a new one.
+        """
+        raise NotImplementedError
+
+    def waiter(self, value: Any) -> Callable[[Any], None] | None:  # noqa: ARG002
+        """For a call that returned `value`: how to wait for work that the library runs later."""
+        return None
+
+    def synchronizer(self, device: str | None) -> Callable[[], None] | None:  # noqa: ARG002
+        """The library's own wait for a GPU; with None, for any that it is known to be using."""
+        return None
+
+    def random_state(self) -> contextlib.AbstractContextManager[None]:
+        """Puts the library's global random state back on exit."""
+        return contextlib.nullcontext()
+
+    def reduced_precision(self, device: str) -> bool:  # noqa: ARG002
+        """Has the user allowed float32 products a lower precision?"""
+        return False

@@ -1,0 +1,32 @@
+"""Copying NumPy and CuPy arrays with their layout."""
+
+from typing import Any
+
+_ALIGNMENT = 256
+
+
+def reach(shape: tuple[int, ...], strides: tuple[int, ...], itemsize: int) -> tuple[int, int]:
+    """How far a strided array reaches below its address, and the length of all that it spans."""
+    if 0 in shape:
+        return 0, 0
+    reaches = [(n - 1) * stride for n, stride in zip(shape, strides, strict=True)]
+    return -sum(min(step, 0) for step in reaches), sum(map(abs, reaches)) + itemsize
+
+
+def footprint(array: Any) -> tuple[int, int]:
+    _below, length = reach(array.shape, array.strides, array.itemsize)
+    return min(int(array.nbytes), length), length
+
+
+def room_for(array: Any, address: int, xp: Any) -> tuple[Any, int]:
+    """Zeroed bytes for a copy, and the offset in them that is aligned as `address` is."""
+    below, length = reach(array.shape, array.strides, array.itemsize)
+    room = xp.zeros(length + _ALIGNMENT, xp.uint8)
+    start = room.ctypes.data if hasattr(room, "ctypes") else room.data.ptr
+    return room, below + (address - below - start) % _ALIGNMENT
+
+
+def distinct(shape: tuple[int, ...], strides: tuple[int, ...]) -> tuple[Any, ...]:
+    """An index that takes each broadcast axis once."""
+    pairs = zip(shape, strides, strict=True)
+    return (*(slice(0, 1) if n > 1 and not stride else slice(None) for n, stride in pairs), ...)

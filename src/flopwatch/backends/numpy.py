@@ -1,0 +1,53 @@
+"""NumPy, and the BLAS behind it."""
+
+import contextlib
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+from flopwatch.backends import _strided
+from flopwatch.backends._base import Backend, Gemm, Stored
+
+
+class NumPy(Backend):
+    name = module = "numpy"
+    devices = ("cpu",)
+
+    def adopt(self, stored: Stored) -> Any:
+        return stored.array
+
+    def export(self, value: Any) -> Stored:
+        return Stored(np.asarray(value), str(value.dtype))
+
+    def matmul(self, case: Gemm, device: str) -> Callable[[Any, Any, Any], Any]:
+        if case.dtype in {"float64", "float32", "float16", "int32"}:
+            return np.matmul
+        return super().matmul(case, device)
+
+    def owns(self, value: Any) -> bool:
+        return isinstance(value, np.ndarray)
+
+    def footprint(self, array: Any) -> tuple[int, int]:
+        return _strided.footprint(array)
+
+    def clone(self, array: Any) -> Any:
+        if type(array) is not np.ndarray or array.dtype.hasobject:
+            return array.copy(order="K")
+        room, offset = _strided.room_for(array, array.ctypes.data, np)
+        return self.write(np.ndarray(array.shape, array.dtype, room, offset, array.strides), array)
+
+    def write(self, array: Any, source: Any) -> Any:
+        array[...] = source
+        return array
+
+    @contextlib.contextmanager
+    def random_state(self) -> Iterator[None]:
+        state = np.random.get_state()  # noqa: NPY002
+        try:
+            yield
+        finally:
+            np.random.set_state(state)  # noqa: NPY002
+
+
+BACKEND = NumPy()

@@ -1,0 +1,1 @@
+"""Making inputs, poisoning outputs and judging answers."""

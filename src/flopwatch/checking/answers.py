@@ -1,0 +1,137 @@
+"""Judging a user's answer, which may be nested, against the reference's."""
+
+import math
+import numbers
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from flopwatch.backends import owner
+from flopwatch.checking import trees
+from flopwatch.checking.bounds import Judgement, Tally, shortfall, tolerance
+
+_PIECE = 2**22
+
+
+class Part(NamedTuple):
+    """One leaf of an answer, copied to the host."""
+
+    value: Any
+    dtype: str | None
+    """None for what is not a number or an array of numbers."""
+
+
+Answer = dict[str, Part]
+
+
+def capture(value: Any) -> Answer:
+    """A copy of an answer that later calls cannot change, by the path to each leaf."""
+    return {path: _part(leaf) for path, leaf in trees.leaves(value)}
+
+
+def _part(leaf: Any) -> Part:
+    if backend := owner(leaf):
+        host, dtype = backend.to_host(leaf), backend.dtype_of(leaf)
+    elif isinstance(leaf, numbers.Number | np.generic | list | tuple) or hasattr(leaf, "__array__"):
+        host = np.array(leaf)
+        dtype = str(host.dtype)
+    else:
+        return Part(bytes(leaf) if isinstance(leaf, bytearray) else leaf, None)
+    return Part(host, dtype) if host.dtype.kind in "biufc" else Part(host.tolist(), None)
+
+
+def identical(first: Answer, second: Answer) -> bool:
+    def same(a: Part, b: Part) -> bool:
+        if a.dtype and b.dtype:
+            return np.array_equal(a.value, b.value, equal_nan=True)
+        return not (a.dtype or b.dtype) and bool(a.value == b.value)
+
+    return first.keys() == second.keys() and all(same(first[path], second[path]) for path in first)
+
+
+class Bounds(NamedTuple):
+    rtol: float | None
+    atol: float | None
+    input_dtype: str | None
+    """The most precise floating-point dtype among the arguments."""
+
+
+def judge(got: Answer, expected: Answer, bounds: Bounds) -> Judgement:
+    """The error is that of the worst leaf."""
+    if got.keys() != expected.keys():
+        own, theirs = (", ".join(f"answer{path}" for path in list(a)[:6]) for a in (got, expected))
+        return Judgement(None, f"wrong answer: it has {own}, but the reference has {theirs}")
+    with np.errstate(all="ignore"):
+        parts = [_judge_part(f"answer{path}", got[path], expected[path], bounds) for path in got]
+    faults = [part for part in parts if part.fault]
+    if faults:
+        return Judgement(faults[0].error, f"wrong answer: {faults[0].fault}")
+    errors = [part.error for part in parts if part.error is not None]
+    return Judgement(
+        max(errors, default=None), None, next((p.doubt for p in parts if p.doubt), None)
+    )
+
+
+def _judge_part(name: str, got: Part, expected: Part, bounds: Bounds) -> Judgement:
+    if got.dtype is None or expected.dtype is None:
+        if got.dtype == expected.dtype and got.value == expected.value:
+            return Judgement(0.0)
+        return Judgement(None, f"{name} is {got.value!r:.80}, not {expected.value!r:.80}")
+    if got.value.shape != expected.value.shape:
+        return Judgement(None, f"{name} has shape {got.value.shape}, not {expected.value.shape}")
+
+    # No answer can be held to more than the coarsest of its own, the reference's and the inputs'.
+    exact = not tolerance(expected.dtype)
+    owed = expected.dtype if exact else max(expected.dtype, bounds.input_dtype or "", key=tolerance)
+    dtype = owed if exact else max(owed, got.dtype, key=tolerance)
+    rtol = tolerance(dtype) if bounds.rtol is None else bounds.rtol
+    tally = _compare(got.value, expected.value, rtol, bounds.atol)
+
+    place = None
+    if tally.worst:
+        place = tally.worst.index[0]
+    elif not (rtol or bounds.atol) and got.value.dtype.kind in "iu":
+        # float64 cannot tell large integers apart.
+        place = next(iter(np.flatnonzero(got.value != expected.value)), None)
+    if place is None and tally.too_coarse:
+        place = int(np.nan_to_num(abs(got.value - expected.value)).argmax())
+    if place is not None:
+        index = tuple(map(int, np.unravel_index(place, got.value.shape)))
+        where = f"{name}[{', '.join(map(str, index))}]" if index else name
+        fault = f"{where} is {got.value[index]}, not {expected.value[index]}"
+        if rtol and tally.too_coarse:
+            fault += f"; {shortfall(tally, dtype if bounds.rtol is None else 'rtol')}"
+        return Judgement(tally.error, fault)
+
+    doubt = None
+    if not exact and tally.error is not None and tally.error > tolerance(owed):
+        doubt = (
+            f"The answer's relative error is {tally.error:.1e}, where {owed} stays under "
+            f"{tolerance(owed):.0e}: it was computed in a lower precision, such as TF32. "
+            "Compare it only with work of the same precision."
+        )
+    return Judgement(tally.error, None, doubt)
+
+
+def _compare(got: np.ndarray, expected: np.ndarray, rtol: float, atol: float | None) -> Tally:
+    wide = np.complex128 if "c" in {got.dtype.kind, expected.dtype.kind} else np.float64
+    flat_got, flat_expected = got.reshape(-1), expected.reshape(-1)
+    pieces = [slice(start, start + _PIECE) for start in range(0, got.size, _PIECE)]
+    tally = Tally(np, rtol, _typical(flat_expected, pieces, wide), atol)
+    for piece in pieces:
+        tally.add(flat_got[piece].astype(wide), flat_expected[piece].astype(wide), piece.start)
+    return tally
+
+
+def _typical(values: np.ndarray, pieces: list[slice], wide: type) -> float:
+    """The root mean square, unless a few huge values (a mask's -1e30) would excuse all others."""
+    stride = max(1, values.size // 65536) | 1
+    sample = abs(values[::stride].astype(wide))
+    sample = sample[np.isfinite(sample) & (sample > 0)]
+    cap = 1e3 * float(np.quantile(sample, 0.1)) if sample.size else math.inf
+    squares = 0.0
+    unit = cap if math.isfinite(cap) else 1.0
+    for piece in pieces:
+        sizes = np.nan_to_num(abs(values[piece].astype(wide)), posinf=0)
+        squares += float(((sizes / unit) ** 2).sum())
+    return min(unit * math.sqrt(squares / max(values.size, 1)), cap)

@@ -1,0 +1,146 @@
+"""A user's arguments: private copies, and new values in the same buffers."""
+
+import copy
+import functools
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from flopwatch.backends import owner
+from flopwatch.backends._base import Backend
+from flopwatch.checking import trees
+from flopwatch.checking.bounds import tolerance
+from flopwatch.errors import InputError
+
+_PLAIN_MUTABLES = (list, bytearray)
+
+
+def arrays_in(tree: Any) -> list[tuple[Backend, Any]]:
+    """Each array of a nest once, with its backend."""
+    distinct = {id(leaf): leaf for _, leaf in trees.leaves(tree)}
+    return [(backend, leaf) for leaf in distinct.values() if (backend := owner(leaf))]
+
+
+class Arguments:
+    def __init__(self, args: Iterable[Any], kwargs: dict[str, Any]) -> None:
+        self.args, self.kwargs = tuple(args), kwargs
+
+    def bind(self, function: Callable[..., Any]) -> Callable[[], Any]:
+        return functools.partial(function, *self.args, **self.kwargs) if self else function
+
+    def __bool__(self) -> bool:
+        return bool(self.args or self.kwargs)
+
+    @property
+    def _tree(self) -> list[Any]:
+        return [dict(enumerate(self.args)), self.kwargs]
+
+    def arrays(self) -> list[tuple[Backend, Any]]:
+        return arrays_in(self._tree)
+
+    def others(self) -> list[Any]:
+        """The leaves that are not arrays."""
+        return [leaf for _, leaf in trees.leaves(self._tree) if not owner(leaf)]
+
+    def _changed(self, change: Callable[[Any], Any]) -> "Arguments":
+        done: dict[int, Any] = {}  # the same object passed twice stays one object
+
+        def once(leaf: Any) -> Any:
+            if id(leaf) not in done:
+                done[id(leaf)] = change(leaf)
+            return done[id(leaf)]
+
+        args, kwargs = trees.mapped(self._tree, once)
+        return Arguments(args.values(), kwargs)
+
+    def clone(self) -> "Arguments":
+        """Copies of the arrays, strides kept, and of plain lists. Other objects are shared."""
+
+        def private(leaf: Any) -> Any:
+            if backend := owner(leaf):
+                return backend.clone(leaf)
+            return copy.copy(leaf) if isinstance(leaf, _PLAIN_MUTABLES) else leaf
+
+        return self._changed(private)
+
+    def refilled(self, source: "Arguments") -> "Arguments":
+        """The values of a like set, in these buffers where they can be written."""
+        pairs = zip(trees.leaves(self._tree), trees.leaves(source._tree), strict=True)
+        sources = {id(own): theirs for (_, own), (_, theirs) in pairs}
+        return self._changed(lambda leaf: _fill(leaf, sources[id(leaf)]))
+
+    def with_floats(self, change: Callable[[np.ndarray], np.ndarray]) -> "Arguments":
+        """A copy in which each floating-point array holds changed values."""
+
+        def changed(leaf: Any) -> Any:
+            backend = owner(leaf)
+            if backend is None or not tolerance(backend.dtype_of(leaf)):
+                return leaf
+            return backend.write(backend.clone(leaf), change(backend.to_host(leaf)))
+
+        return self._changed(changed)
+
+    def resembles(self, other: "Arguments") -> bool:
+        """Do the two have the same nest, shapes and dtypes?"""
+
+        def outline(arguments: Arguments) -> list[Any]:
+            return [
+                (path, tuple(leaf.shape), leaf.dtype) if owner(leaf) else (path, type(leaf))
+                for path, leaf in trees.leaves(arguments._tree)
+            ]
+
+        return outline(self) == outline(other)
+
+    def require_writable(self, positions: Sequence[int], option: str) -> None:
+        for position in positions:
+            if isinstance(position, bool) or position not in range(-len(self.args), len(self.args)):
+                raise InputError(
+                    f"{option} has {position!r}, but there are {len(self.args)} arguments; "
+                    "give positions in args, counting from 0."
+                )
+            for _, leaf in trees.leaves(self.args[position]):
+                backend = owner(leaf)
+                if not (backend.mutable(leaf) if backend else isinstance(leaf, _PLAIN_MUTABLES)):
+                    raise InputError(
+                        f"{option} has {position}, but a {type(leaf).__name__} cannot be written "
+                        "into; return the answer instead."
+                    )
+
+    def restorer(self, source: "Arguments", positions: Sequence[int]) -> Callable[[], None]:
+        """A function that puts `source`'s values back into the arguments at these positions."""
+        own, theirs = ([[each.args[i]] for i in positions] for each in (self, source))
+        pairs = [
+            (a, b) for (_, a), (_, b) in zip(trees.leaves(own), trees.leaves(theirs), strict=True)
+        ]
+
+        def restore() -> None:
+            for leaf, values in pairs:
+                _fill(leaf, values)
+
+        return restore
+
+    def poison(self, positions: Sequence[int], *, second: bool) -> None:
+        """Fill with NaN. Integers have none, so they get another pattern the `second` time."""
+        for position in positions:
+            for _, leaf in trees.leaves(self.args[position]):
+                byte = 0xA5 if second else 0x5A
+                backend = owner(leaf)
+                if backend is None:
+                    leaf[:] = [byte if isinstance(leaf, bytearray) else float("nan")] * len(leaf)
+                elif tolerance(dtype := backend.dtype_of(leaf)):
+                    backend.write(leaf, np.array(np.nan, np.float32))
+                elif dtype == "bool":
+                    backend.write(leaf, np.array(second))
+                else:
+                    pattern = np.frombuffer(bytes([byte]) * np.dtype(dtype).itemsize, dtype)
+                    backend.write(leaf, pattern.reshape(()))
+
+
+def _fill(leaf: Any, source: Any) -> Any:
+    if backend := owner(leaf):
+        return backend.write(leaf, source)
+    if isinstance(leaf, _PLAIN_MUTABLES):
+        leaf[:] = source
+        return leaf
+    return source

@@ -1,0 +1,106 @@
+"""The built-in workloads' data, made and read where it is used: by NumPy, or on a GPU by CuPy."""
+
+import functools
+import math
+from typing import Any
+
+import numpy as np
+
+from flopwatch.backends import all_backends
+from flopwatch.backends._base import STAND_INS, Stored
+
+_ALIGNMENT = 256
+
+
+def itemsize(dtype: str) -> int:
+    return np.dtype(STAND_INS.get(dtype, dtype)).itemsize
+
+
+@functools.cache
+def _float8_values() -> np.ndarray:
+    """The value of each e4m3 code: four exponent bits, three of mantissa, and no infinity."""
+    exponent, mantissa = np.divmod(np.arange(128), 8)
+    magnitudes = np.where(exponent, (8 + mantissa) * 2.0 ** (exponent - 10), mantissa * 2.0**-9)
+    magnitudes[127] = np.nan
+    return np.concatenate([magnitudes, -magnitudes])
+
+
+class Bench:
+    def __init__(self, device: str) -> None:
+        self.device = device
+        self.backend = all_backends()["numpy" if device == "cpu" else "cupy"]
+        self.backend.require(device)
+        self.xp = self.backend.lib
+
+    def empty(self, shape: tuple[int, ...], dtype: str) -> Stored:
+        """Aligned, as frameworks align their own arrays."""
+        kind = STAND_INS.get(dtype, dtype)
+        if self.xp is not np:
+            return Stored(self.xp.empty(shape, kind), dtype)
+        size = math.prod(shape) * itemsize(dtype)
+        room = np.empty(size + _ALIGNMENT, np.uint8)
+        start = -room.ctypes.data % _ALIGNMENT
+        return Stored(room[start : start + size].view(kind).reshape(shape), dtype)
+
+    def copy(self, stored: Stored) -> Stored:
+        copy = self.empty(stored.array.shape, stored.dtype)
+        copy.array[...] = stored.array
+        return copy
+
+    def randomize(self, stored: Stored, seed: int) -> None:
+        """Fill with standard normal values, or with integers from -128 to 127."""
+        xp, (array, dtype) = self.xp, stored
+        source = np.random.default_rng(seed) if xp is np else self._device_generator(seed)
+        flat = array.reshape(-1)
+        for start in range(0, flat.size, 2**24):
+            part = flat[start : start + 2**24]
+            wide = dtype == "float64"
+            values = source.standard_normal(part.size, dtype="float64" if wide else "float32")
+            part[...] = self._narrow(values, dtype)
+
+    def _device_generator(self, seed: int) -> Any:
+        from cupy_backends.cuda.libs import curand
+
+        return self.xp.random.RandomState(seed, curand.CURAND_RNG_PSEUDO_PHILOX4_32_10)
+
+    def _narrow(self, values: Any, dtype: str) -> Any:
+        xp = self.xp
+        if dtype == "bfloat16":
+            return (values.view(xp.int32) + 0x8000) >> 16
+        if dtype == "float8":
+            steps = _float8_values()[:127]
+            codes = xp.searchsorted(xp.asarray((steps[1:] + steps[:-1]) / 2), abs(values))
+            return codes + 128 * (values < 0)
+        if "int" in dtype:
+            return xp.clip(xp.rint(values * 40), -128, 127)
+        return values
+
+    def widen(self, array: Any, dtype: str) -> Any:
+        """Stored values, or a slice of them, as float64."""
+        xp = self.xp
+        if dtype == "bfloat16" and array.dtype.kind == "i":
+            array = (array.astype(xp.int32) << 16).view(xp.float32)
+        if dtype == "float8":
+            return xp.asarray(_float8_values())[array]
+        return array.astype(xp.float64)
+
+    def poison(self, stored: Stored) -> None:
+        """Fill with what no right answer holds: NaN, or the type's lowest integer."""
+        array, dtype = stored
+        if "int" in dtype:
+            array.fill(np.iinfo(dtype).min)
+        else:
+            array.fill({"bfloat16": 0x7FC0, "float8": 0x7F}.get(dtype, np.nan))
+
+    def checksum(self, stored: Stored) -> int:
+        """Of the bits, to notice a contender that writes into its inputs."""
+        words = stored.array.view(f"u{min(4, stored.array.itemsize)}")
+        return int(words.sum(dtype=self.xp.uint64))
+
+    def reusable_memory(self) -> int:
+        """The bytes that the array library holds but does not use."""
+        return 0 if self.xp is np else int(self.xp.get_default_memory_pool().free_bytes())
+
+    def release_memory(self) -> None:
+        if self.xp is not np:
+            self.xp.get_default_memory_pool().free_all_blocks()

@@ -1,0 +1,139 @@
+"""Checking users' functions against a reference, before and after they are timed."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from flopwatch.checking import answers
+from flopwatch.checking.answers import Answer, Bounds
+from flopwatch.checking.arguments import Arguments
+from flopwatch.checking.bounds import Judgement, tolerance
+from flopwatch.errors import InputError
+
+Caller = Callable[[Arguments], Any]
+"""Calls a function with these arguments, waits for its work and returns its value."""
+
+_SCALE = 0.8125  # keeps signs, order, symmetry, zeros and the range from 0 to 1
+
+
+class Examiner:
+    """`working` is what the functions are called with: a copy, if they are to write into it."""
+
+    def __init__(
+        self,
+        original: Arguments,
+        reference: Caller | None,
+        *,
+        outputs: Sequence[int],
+        inplace: Sequence[int],
+        rtol: float | None,
+        atol: float | None,
+    ) -> None:
+        original.require_writable(outputs, "outputs")
+        original.require_writable(inplace, "inplace")
+        if {i % len(original.args) for i in outputs} & {i % len(original.args) for i in inplace}:
+            raise InputError("an argument is in both outputs and inplace; keep it in one.")
+        self.original, self.inplace = original, inplace
+        self._reference, self._outputs = reference, outputs
+        self._private = bool(reference or outputs or inplace)
+        self.working = original.clone() if self._private else original
+        dtypes = filter(tolerance, (b.dtype_of(array) for b, array in original.arrays()))
+        self._bounds = Bounds(rtol, atol, min(dtypes, key=tolerance, default=None))
+        self._first: dict[str, Answer] = {}
+        self._first_expected: Answer = {}
+
+    def check(self, callers: dict[str, Caller]) -> dict[str, Judgement]:
+        """Call each function once, and judge it if there is a reference."""
+        self._first = self._collect(callers, self.original, second=False)
+        if self._private:
+            self.working = self.working.refilled(self.original)
+        if self._reference is None:
+            return dict.fromkeys(callers, Judgement(None))
+        self._first_expected = self._expect(self.original)
+        return self._judge(self._first, self._first_expected)
+
+    def recheck(self, callers: dict[str, Caller], fresh: Arguments | None) -> dict[str, Judgement]:
+        """Judge again with other values in the same buffers: `fresh`'s, or scaled ones."""
+        if self._reference is None:
+            return dict.fromkeys(callers, Judgement(None))
+        if fresh is None or not fresh.resembles(self.original):
+            fresh = self.original.with_floats(lambda values: values * _SCALE)
+        got = self._collect(callers, fresh, second=True)
+        expected = self._expect(fresh)
+        judged = self._judge(got, expected)
+        stale = {name for name in got if judged[name].fault and self._repeats(name, got[name])}
+        if (
+            self.original.arrays()
+            and not answers.judge(self._first_expected, expected, self._bounds).fault
+        ):
+            stale |= self._stale_when_shuffled(callers)
+
+        for name, judgement in judged.items():
+            if name in stale:
+                judged[name] = Judgement(
+                    None, "wrong answer: it stayed the same when the inputs changed"
+                )
+            elif judgement.fault:
+                judged[name] = Judgement(judgement.error, f"after timing, {judgement.fault}")
+        return judged
+
+    def _repeats(self, name: str, answer: Answer) -> bool:
+        """Did it give its first answer again, although that was right only then?"""
+        return answers.identical(answer, self._first[name])
+
+    def _stale_when_shuffled(self, callers: dict[str, Caller]) -> set[str]:
+        """For answers that ignore scale, such as an argmax.
+
+        Shuffled values may be outside a function's domain, so only an unchanged answer counts.
+        """
+        shuffled = self.original.with_floats(
+            lambda values: (
+                np.random.default_rng(1).permutation(values.ravel()).reshape(values.shape)
+            )
+        )
+        try:
+            got = self._collect(callers, shuffled, second=True)
+            expected = self._expect(shuffled)
+        except Exception:  # noqa: BLE001
+            return set()
+        judged = self._judge(got, expected)
+        return {name for name in got if judged[name].fault and self._repeats(name, got[name])}
+
+    def _judge(self, got: dict[str, Answer], expected: Answer) -> dict[str, Judgement]:
+        return {name: answers.judge(answer, expected, self._bounds) for name, answer in got.items()}
+
+    def _collect(
+        self, callers: dict[str, Caller], values: Arguments, *, second: bool
+    ) -> dict[str, Answer]:
+        # The reference runs last and every value is kept until then. Otherwise an allocator could
+        # hand a function that writes nothing the memory that holds somebody's right answer.
+        kept, collected = [], {}
+        for name, call in callers.items():
+            if self._private:
+                self.working = self.working.refilled(values)
+                self.working.poison(self._outputs, second=second)
+            kept.append(call(self.working))
+            if self._reference is None:
+                continue
+            answer = self._written(self.working) if self._outputs or self.inplace else kept[-1]
+            if answer is None:
+                raise InputError(
+                    f"{name} returns None, so there is nothing to compare with the reference; "
+                    "return the answer, or give its position in outputs or inplace."
+                )
+            collected[name] = answers.capture(answer)
+        return collected
+
+    def _written(self, arguments: Arguments) -> Any:
+        written = [arguments.args[position] for position in (*self._outputs, *self.inplace)]
+        return written[0] if len(written) == 1 else written
+
+    def _expect(self, values: Arguments) -> Answer:
+        assert self._reference is not None
+        private = values.clone()
+        private.poison(self._outputs, second=False)
+        expected = self._reference(private)
+        if expected is None and not (self._outputs or self.inplace):
+            raise InputError("the reference returns None; make it return the right answer.")
+        return answers.capture(self._written(private) if expected is None else expected)

@@ -1,0 +1,74 @@
+"""Judging a matrix product against float64, at a fraction of a product's cost.
+
+For a large product, C is compared through C X with A (B X), where each column of X has random
+signs on a few of C's columns and zeros elsewhere. Every element of C enters exactly one compared
+sum, of at most 64 terms, so one bad tile or edge cannot hide.
+"""
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from flopwatch.backends._base import Stored
+from flopwatch.checking.bench import Bench
+from flopwatch.checking.bounds import Judgement, Tally, shortfall, tolerance
+
+_MOST_TERMS = 64
+_PIECE = 2**24  # elements widened at once
+_AFFORDABLE_ON_CPU, _AFFORDABLE_ON_GPU = 2e9, 2e10  # float64 operations
+
+
+class ProductJudge:
+    """`a` is m x k and `b` is k x n, filled by `Bench.randomize`. `dtype` sets the bounds."""
+
+    def __init__(self, bench: Bench, a: Stored, b: Stored, dtype: str) -> None:
+        self._bench, self._dtype = bench, dtype
+        (m, k), n = a.array.shape, b.array.shape[1]
+        affordable = _AFFORDABLE_ON_CPU if bench.device == "cpu" else _AFFORDABLE_ON_GPU
+        terms = min(max(math.ceil(2 * m * n * k / affordable), m * n // _PIECE, 1), _MOST_TERMS, n)
+        self._shape, self._width = (m, n), -(-n // terms)
+        self._terms = -(-n // self._width)
+        self._typical = math.sqrt(k * n / self._width)
+        signs = np.random.default_rng(n).choice([-1.0, 1.0], n) if terms > 1 else np.ones(n)
+        self._signs = bench.xp.asarray(signs)
+
+        folded = bench.xp.empty((k, self._width))
+        for rows in _pieces(k, n):
+            folded[rows] = self._fold(bench.widen(b.array[rows], b.dtype))
+        self._expected = bench.xp.empty((m, self._width))
+        for rows in _pieces(m, max(k, self._width)):
+            self._expected[rows] = bench.widen(a.array[rows], a.dtype).dot(folded)
+
+    def _fold(self, block: Any) -> Any:
+        """`block` times X: signed sums of the columns that are `width` apart."""
+        if self._terms == 1:
+            return block
+        padded = self._bench.xp.zeros((len(block), self._terms * self._width))
+        self._bench.xp.multiply(block, self._signs, out=padded[:, : self._shape[1]])
+        return padded.reshape(len(block), self._terms, self._width).sum(axis=1)
+
+    def __call__(self, answer: Stored) -> Judgement:
+        if answer.array.shape != self._shape:
+            return Judgement(
+                None, f"wrong answer: its shape is {answer.array.shape}, not {self._shape}"
+            )
+        tally = Tally(self._bench.xp, tolerance(self._dtype), self._typical)
+        with np.errstate(all="ignore"):
+            for rows in _pieces(*self._shape):
+                got = self._fold(self._bench.widen(answer.array[rows], answer.dtype))
+                tally.add(got, self._expected[rows], rows.start)
+        faults = [shortfall(tally, self._dtype)] if tally.too_coarse else []
+        if miss := tally.worst:
+            row, column = miss.index
+            if self._terms == 1:
+                faults.append(f"C[{row}, {column}] is {miss.got:.6g}, not {miss.expected:.6g}")
+            else:
+                faults.append(f"the worst element is among C[{row}, {column}::{self._width}]")
+        return Judgement(tally.error, f"wrong answer: {'; '.join(faults)}" if faults else None)
+
+
+def _pieces(rows: int, columns: int) -> Iterator[slice]:
+    step = max(1, _PIECE // columns)
+    return (slice(start, start + step) for start in range(0, rows, step))

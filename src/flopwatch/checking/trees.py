@@ -1,0 +1,54 @@
+"""Walking nested tuples, lists, dicts and dataclasses."""
+
+import copy
+import dataclasses
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+
+def _children(node: Any) -> list[tuple[str, Any]] | None:
+    if isinstance(node, Mapping):
+        return [(f"[{key!r}]", child) for key, child in node.items()]
+    if isinstance(node, list | tuple):
+        return [(f"[{index}]", child) for index, child in enumerate(node)]
+    if dataclasses.is_dataclass(node) and not isinstance(node, type):
+        return [
+            (f".{field.name}", getattr(node, field.name, None))
+            for field in dataclasses.fields(node)
+        ]
+    return None
+
+
+def is_flat_data(node: Any) -> bool:
+    """A list or tuple of plain values, which is walked as one leaf however long it is."""
+    plain = {int, float, bool, complex, str, bytes, type(None)}
+    return isinstance(node, list | tuple) and plain.issuperset(map(type, node))
+
+
+def leaves(node: Any, path: str = "", _above: tuple[int, ...] = ()) -> Iterator[tuple[str, Any]]:
+    """Each leaf with the way to it, such as `[0]['loss']`."""
+    children = None if is_flat_data(node) or id(node) in _above else _children(node)
+    if children is None:
+        yield path, node
+    for step, child in children or ():
+        yield from leaves(child, path + step, (*_above, id(node)))
+
+
+def mapped(node: Any, change: Callable[[Any], Any], _above: tuple[int, ...] = ()) -> Any:
+    """The same nest around changed leaves. A part in which nothing changes is not copied."""
+    children = None if is_flat_data(node) or id(node) in _above else _children(node)
+    if children is None:
+        return change(node)
+    values = [mapped(child, change, (*_above, id(node))) for _, child in children]
+    if all(value is child for value, (_, child) in zip(values, children, strict=True)):
+        return node
+    if isinstance(node, list | tuple):
+        return type(node)(*values) if hasattr(node, "_fields") else type(node)(values)
+    if isinstance(node, Mapping):
+        changed = copy.copy(node) if isinstance(node, dict) else {}
+        changed.update(zip(node, values, strict=True))
+        return changed
+    changed = copy.copy(node)
+    for field, value in zip(dataclasses.fields(node), values, strict=True):
+        object.__setattr__(changed, field.name, value)
+    return changed

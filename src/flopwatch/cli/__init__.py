@@ -1,0 +1,65 @@
+"""The command line. Commands import what they need when they run, so that --help is quick."""
+
+import os
+import signal
+import sys
+from typing import Annotated
+
+import typer
+
+from flopwatch import __version__
+from flopwatch.cli import info, run
+from flopwatch.cli.common import BAD_INPUT, INTERRUPTED, tell
+from flopwatch.errors import FlopwatchError
+
+app = typer.Typer(
+    help="Time compute on CPUs and NVIDIA GPUs, and say whether the number can be believed.",
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+app.command()(run.run)
+app.command()(info.info)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"flopwatch {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool,
+        typer.Option("--version", help="Show the version.", callback=_print_version, is_eager=True),
+    ] = False,
+) -> None:
+    pass
+
+
+def main() -> None:
+    """Exit with 0 when done, 1 if a case failed, and 2 for bad input or if nothing could run."""
+    for request in (signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(request) != signal.SIG_IGN:  # as under nohup
+            signal.signal(request, signal.default_int_handler)
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    try:
+        status = app(sys.argv[1:] or ["--help"], prog_name="flopwatch", standalone_mode=False)
+        sys.stdout.flush()
+    except FlopwatchError as error:
+        tell(str(error))
+        status = BAD_INPUT
+    except (KeyboardInterrupt, typer.Abort):
+        status = INTERRUPTED
+    except BrokenPipeError:  # the reader, such as `head`, has had enough
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        status = 0
+    except Exception as error:
+        # Typer's usage errors come from Click or from its own copy of it, by version.
+        if not hasattr(error, "format_message"):
+            raise
+        tell(f"{' '.join(error.format_message().split())} See --help.")
+        status = BAD_INPUT
+    sys.exit(status or 0)

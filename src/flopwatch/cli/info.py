@@ -1,0 +1,32 @@
+"""`flopwatch info`."""
+
+import json
+from typing import Annotated
+
+import typer
+
+from flopwatch.cli import common
+
+
+def info(
+    *,
+    as_json: Annotated[
+        bool, typer.Option("--json", help="Print a result file's machine block.")
+    ] = False,
+) -> None:
+    """Describe the CPU, the GPUs and the libraries."""
+    from flopwatch.devices.gpu import find_gpus
+    from flopwatch.devices.nvml import nvml
+    from flopwatch.report.machine import machine_text
+    from flopwatch.runner.machine import describe_machine
+
+    cards, reason = find_gpus()
+    machine = describe_machine(cards)
+    if not cards:  # cards that we cannot use are still worth describing
+        machine["devices"] += [{"device": None, **sensor.describe()} for sensor in nvml().sensors()]
+    if as_json:
+        print(json.dumps(machine, indent=2))
+    else:
+        print(machine_text(machine, common.terminal_width()))
+        if reason:
+            print(f"\nNo usable GPU: {reason}.")

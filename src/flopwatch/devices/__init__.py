@@ -1,0 +1,1 @@
+"""Which CPUs and GPUs there are, their limits and their telemetry."""

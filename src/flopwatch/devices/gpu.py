@@ -1,0 +1,59 @@
+"""The GPUs that this process may use, numbered as CUDA numbers them."""
+
+import functools
+import uuid
+from dataclasses import dataclass
+
+from flopwatch.devices import cuda
+from flopwatch.errors import UnavailableError
+
+
+@dataclass(frozen=True)
+class Gpu:
+    index: int
+    name: str
+    uuid: str
+    capability: tuple[int, int]
+    sms: int
+    memory: int
+    l2: int
+    clock: float
+    """The highest SM clock, in Hz."""
+    bandwidth: float
+    """The data sheet's memory bandwidth, in B/s."""
+
+    @property
+    def label(self) -> str:
+        return f"cuda:{self.index}"
+
+
+@functools.cache
+def gpu(index: int) -> Gpu:
+    cu = cuda.driver()
+    read = functools.partial(cuda.attribute, index)
+    identity = cuda.check(cu.cuDeviceGetUuid(index)).bytes
+    return Gpu(
+        index=index,
+        name=cuda.check(cu.cuDeviceGetName(256, index)).split(b"\0")[0].decode(),
+        uuid=f"GPU-{uuid.UUID(bytes=bytes(identity))}",
+        capability=(read("COMPUTE_CAPABILITY_MAJOR"), read("COMPUTE_CAPABILITY_MINOR")),
+        sms=read("MULTIPROCESSOR_COUNT"),
+        memory=int(cuda.check(cu.cuDeviceTotalMem(index))),
+        l2=read("L2_CACHE_SIZE"),
+        clock=read("CLOCK_RATE") * 1e3,
+        bandwidth=2 * read("MEMORY_CLOCK_RATE") * 1e3 * read("GLOBAL_MEMORY_BUS_WIDTH") / 8,
+    )
+
+
+def find_gpus() -> tuple[list[Gpu], str | None]:
+    """The usable GPUs or, if there are none, the reason."""
+    try:
+        count = cuda.check(cuda.driver().cuDeviceGetCount())
+    except UnavailableError as error:
+        return [], str(error)
+    return [gpu(index) for index in range(count)], None if count else "CUDA shows no GPU"
+
+
+def gpu_index(device: str) -> int | None:
+    """3 for `cuda:3`, None for `cpu`."""
+    return None if device == "cpu" else int(device.removeprefix("cuda:"))

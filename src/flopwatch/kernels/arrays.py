@@ -1,0 +1,88 @@
+"""PyTorch and CuPy arrays as our GPU kernels see them: an address, a layout and a stream."""
+
+import sys
+from types import SimpleNamespace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from flopwatch.errors import InputError
+
+
+class View(NamedTuple):
+    address: int
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    """In elements."""
+    dtype: str
+    itemsize: int
+    device: int
+
+
+_dtype_names: dict[Any, str] = {}
+
+
+def view(array: Any, role: str) -> View:
+    """Describe an array without copying it. `role` names it in errors."""
+    if isinstance(array, View):
+        return array
+    if _is_tensor(array):
+        if not array.is_cuda:
+            raise InputError(f"{role} is on {array.device}; move it to a GPU with .cuda().")
+        if array.is_neg():
+            raise InputError(f"{role} is a lazily negated view; pass {role}.resolve_neg().")
+        address, strides, device = array.data_ptr(), array.stride(), array.get_device()
+    elif (cupy := sys.modules.get("cupy")) and isinstance(array, cupy.ndarray):
+        address, device = array.data.ptr, array.data.device_id
+        strides = tuple(stride // array.itemsize for stride in array.strides)
+    else:
+        kind = f"{type(array).__module__}.{type(array).__qualname__}"
+        raise InputError(f"{role} is a {kind}; pass a PyTorch or CuPy array on a GPU.")
+    dtype = array.dtype
+    if dtype not in _dtype_names:
+        _dtype_names[dtype] = str(dtype).removeprefix("torch.")
+    return View(address, tuple(array.shape), strides, _dtype_names[dtype], array.itemsize, device)
+
+
+def current_stream(array: Any, device: int) -> int:
+    """The stream on which the array's library would launch now. A bare `View` uses the default."""
+    if isinstance(array, View):
+        return 0
+    if _is_tensor(array):
+        return int(sys.modules["torch"]._C._cuda_getCurrentRawStream(device))
+    return int(sys.modules["cupy"].cuda.get_current_stream(device).ptr)
+
+
+def empty_like(array: Any, shape: tuple[int, ...]) -> Any:
+    if _is_tensor(array):
+        return array.new_empty(shape)
+    with array.device:
+        return sys.modules["cupy"].empty(shape, array.dtype)
+
+
+def extent(array: View) -> tuple[int, int]:
+    """The first byte that an array touches and the one after its last, from its address."""
+    reaches = [(n - 1) * stride for n, stride in zip(array.shape, array.strides, strict=True)]
+    low, high = sum(min(r, 0) for r in reaches), sum(max(r, 0) for r in reaches) + 1
+    return low * array.itemsize, high * array.itemsize
+
+
+def share_memory(first: View, second: View) -> bool:
+    """Do two arrays have an element in common? NumPy can tell without reading either."""
+    return bool(np.shares_memory(_phantom(first), _phantom(second)))
+
+
+def _phantom(array: View) -> Any:
+    interface = {
+        "version": 3,
+        "data": (array.address, True),
+        "shape": array.shape,
+        "strides": tuple(stride * array.itemsize for stride in array.strides),
+        "typestr": f"<u{array.itemsize}",
+    }
+    return np.asarray(SimpleNamespace(__array_interface__=interface))
+
+
+def _is_tensor(array: Any) -> bool:
+    torch = sys.modules.get("torch")
+    return torch is not None and isinstance(array, torch.Tensor)

@@ -1,0 +1,1 @@
+"""Our GEMM. docs/gemm-kernels.md describes the strategies and how one is chosen."""

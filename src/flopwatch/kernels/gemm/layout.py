@@ -1,0 +1,78 @@
+"""A product's sizes, strides and alignment: everything but the addresses."""
+
+import math
+from typing import NamedTuple
+
+from flopwatch.kernels.arrays import View
+
+ITEMSIZES = {"float16": 2, "bfloat16": 2, "float32": 4}
+LINE = 128
+"""Bytes of k in one step of a kernel."""
+
+
+def ceil_div(a: int, b: int) -> int:
+    return -(-a // b)
+
+
+class Operand(NamedTuple):
+    """X or Y: rows of k elements. Strides count elements; `offset` is the address modulo 16."""
+
+    rows: int
+    row_stride: int
+    k_stride: int
+    offset: int
+
+
+class Product(NamedTuple):
+    """D[p][q] = sum over k of X[p][k] * Y[q][k], as problem.cuh describes it."""
+
+    dtype: str
+    k: int
+    x: Operand
+    y: Operand
+    d_strides: tuple[int, int]
+    d_offset: int
+
+    @classmethod
+    def of(cls, a: View, b: View, out: View) -> "Product":
+        (m, k), n = a.shape, b.shape[1]
+        x = Operand(m, a.strides[0], a.strides[1], a.address % 16)
+        y = Operand(n, b.strides[1], b.strides[0], b.address % 16)
+        return cls(a.dtype, k, x, y, (out.strides[0], out.strides[1]), out.address % 16)
+
+    def swapped(self) -> "Product":
+        return self._replace(x=self.y, y=self.x, d_strides=(self.d_strides[1], self.d_strides[0]))
+
+    @property
+    def itemsize(self) -> int:
+        return ITEMSIZES[self.dtype]
+
+    @property
+    def steps(self) -> int:
+        return ceil_div(self.k * self.itemsize, LINE)
+
+    @property
+    def store_width(self) -> int:
+        """How many elements one aligned store along q may write."""
+        if self.d_strides[1] != 1:
+            return 1
+        size = self.itemsize
+        return math.gcd(16 // size, self.d_offset // size, self.d_strides[0], self.y.rows)
+
+    def k_major(self, operand: Operand) -> bool:
+        """Is the operand to be read along k?"""
+        if operand.rows == 1 or self.k == 1:
+            return operand.rows == 1
+        return abs(operand.k_stride) <= abs(operand.row_stride)
+
+    def runs(self, operand: Operand) -> tuple[int, int, int, int]:
+        """The operand in storage order: runs, their length, and the strides between and in them."""
+        if self.k_major(operand):
+            return operand.rows, self.k, operand.row_stride, operand.k_stride
+        return self.k, operand.rows, operand.k_stride, operand.row_stride
+
+    def aligned(self, operand: Operand) -> bool:
+        """Can it be loaded in 16-byte pieces where it lies?"""
+        _count, length, between, within = self.runs(operand)
+        on_boundaries = operand.offset == 0 and between * self.itemsize % 16 == 0
+        return on_boundaries and within == 1 and length <= between < 2**37

@@ -1,0 +1,99 @@
+// The product as every GEMM kernel sees it, and how results leave the registers.
+//
+// Kernels compute D[p][q] = sum over k of X[p][k] * Y[q][k]. The host maps C = A B onto that
+// either way round (X = A, or X = B transposed), so a short dimension can always be q.
+//
+// Macros from the host: ELEMENT (FLOAT16, BFLOAT16 or FLOAT32).
+#pragma once
+
+#define FLOAT16 1
+#define BFLOAT16 2
+#define FLOAT32 3
+#define INLINE __device__ __forceinline__
+
+using u32 = unsigned int;
+using u64 = unsigned long long;
+using i64 = long long;
+
+#if ELEMENT == FLOAT32
+using Element = float;
+#define PTX_TYPE "tf32"
+#else
+using Element = unsigned short;
+#if ELEMENT == FLOAT16
+#define PTX_TYPE "f16"
+#else
+#define PTX_TYPE "bf16"
+#endif
+#endif
+
+// Tiles advance along k by one 128-byte line, the width of the shared-memory swizzle.
+constexpr int LINE = 128;
+constexpr int TILE_K = LINE / sizeof(Element);
+
+// Mirrored by `Problem` in plan.py. Strides count elements.
+struct Problem {
+    const Element *x, *y;
+    Element* d;
+    i64 x_stride_p, x_stride_k, y_stride_q, y_stride_k, d_stride_p, d_stride_q;
+    int p, q, k;
+    int store_width;  // elements that one aligned store along q may write
+};
+
+INLINE int ceil_div(int a, int b) { return (a + b - 1) / b; }
+INLINE u32 shared_address(const void* pointer) { return __cvta_generic_to_shared(pointer); }
+
+// Byte offset within a tile of 128-byte lines, whose 16-byte pieces are permuted line by line.
+INLINE u32 swizzled(int line, int byte) { return line * LINE + (byte ^ (line % 8 * 16)); }
+
+INLINE void load_matrices(u32* to, u32 address) {
+    asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3]) : "r"(address) : "memory");
+}
+
+INLINE u32 load_word(u32 address) {
+    u32 word;
+    asm volatile("ld.shared.b32 %0, [%1];" : "=r"(word) : "r"(address) : "memory");
+    return word;
+}
+
+// ---- Conversions
+
+#if ELEMENT == FLOAT32
+INLINE float2 round_pair(float first, float second) { return make_float2(first, second); }
+INLINE Element round_one(float value) { return value; }
+INLINE float widen(Element value) { return value; }
+#else
+INLINE u32 round_pair(float first, float second) {
+    u32 pair;
+    asm("cvt.rn." PTX_TYPE "x2.f32 %0, %2, %1;" : "=r"(pair) : "f"(first), "f"(second));
+    return pair;
+}
+INLINE Element round_one(float value) { return round_pair(value, 0.0f); }
+INLINE float widen(Element value) {
+    if (ELEMENT == BFLOAT16) return __uint_as_float(u32(value) << 16);
+    float wide;
+    asm("cvt.f32.f16 %0, %1;" : "=f"(wide) : "h"(value));
+    return wide;
+}
+#endif
+
+// ---- Stores
+
+// A tensor-core result comes in 16 x 8 fragments. A lane holds four values of each: two
+// neighbours in row `p` from column `q` on, and the two that are eight rows below.
+INLINE void store_fragment(const Problem& problem, int p, int q, const float* values) {
+    Element* first = problem.d + p * problem.d_stride_p + q * problem.d_stride_q;
+#pragma unroll
+    for (int half = 0; half < 2; ++half) {
+        Element* to = first + half * 8 * problem.d_stride_p;
+        const bool inside = p + half * 8 < problem.p && q < problem.q;
+        const auto pair = round_pair(values[2 * half], values[2 * half + 1]);
+        if (problem.store_width > 1) {
+            if (inside) *reinterpret_cast<decltype(round_pair(0, 0))*>(to) = pair;
+        } else {
+            if (inside) to[0] = round_one(values[2 * half]);
+            if (inside && q + 1 < problem.q) to[problem.d_stride_q] = round_one(values[2 * half + 1]);
+        }
+    }
+}

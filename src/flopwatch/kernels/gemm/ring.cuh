@@ -1,0 +1,111 @@
+// The ring of shared-memory stages that one thread fills by TMA and the computing warps drain.
+//
+// Macros from the host: TILE_P (64 for each computing warpgroup), TILE_Q, X_K_MAJOR and Y_K_MAJOR
+// (is k the contiguous axis?), and PAIR, the operand that two blocks load half each and share.
+#pragma once
+#include "hopper.cuh"
+
+#define UNPAIRED 0
+#define SHARE_X 1
+#define SHARE_Y 2
+
+constexpr int COMPUTE_WARPS = TILE_P / 16;
+constexpr int FRAGMENTS = TILE_Q / 8;  // for each warp
+constexpr int SUMS = 4 * FRAGMENTS;    // for each lane
+
+// A k-major tile is one line for each row. Otherwise it is slabs of TILE_K lines, one for each k.
+constexpr int SLAB = TILE_K * LINE;
+constexpr int tile_bytes(int rows, bool k_major) {
+    return k_major ? rows * LINE : (rows + TILE_K - 1) / TILE_K * SLAB;
+}
+constexpr int Y_PARTS = ELEMENT == FLOAT32 ? 2 : 1;  // float32 brings Y as high and low parts
+constexpr int X_BYTES = tile_bytes(TILE_P, X_K_MAJOR);
+constexpr int Y_BYTES = tile_bytes(TILE_Q, Y_K_MAJOR);
+constexpr int STAGE_BYTES = X_BYTES + Y_PARTS * Y_BYTES;
+
+// Mirrored by `Schedule` in plan.py.
+struct Schedule {
+    int stages;
+    int steps;  // steps of TILE_K that one block takes for one tile
+    int x_packed, y_packed;
+};
+
+// Shared memory: 1 KB of barriers, the stages, then whatever the kernel's epilogue needs.
+constexpr int BARRIER_BYTES = 1024;
+constexpr int MOST_STAGES = 32;
+extern __shared__ __align__(1024) unsigned char shared[];
+
+struct Ring {
+    u32 base;
+    int stages;
+    int stage = 0;
+    u32 parity = 0;
+
+    INLINE Ring(int stages) : base(shared_address(shared)), stages(stages) {}
+    INLINE u32 full(int index) const { return base + 8 * index; }
+    INLINE u32 empty(int index) const { return base + 8 * (MOST_STAGES + index); }
+    INLINE u32 spare_barrier(int index) const { return base + 8 * (2 * MOST_STAGES + index); }
+    INLINE u32 x_tile(int index) const { return base + BARRIER_BYTES + index * STAGE_BYTES; }
+    INLINE u32 y_tile(int index) const { return x_tile(index) + X_BYTES; }
+    INLINE int epilogue_offset() const { return BARRIER_BYTES + stages * STAGE_BYTES; }
+
+    INLINE void advance() {
+        if (++stage == stages) stage = 0, parity ^= 1;
+    }
+
+    // Called by a whole warp.
+    INLINE void init(int lane) const {
+        if (lane < stages) {
+            barrier_init(full(lane), 1);
+            barrier_init(empty(lane), COMPUTE_WARPS * (PAIR ? 2 : 1));
+        }
+    }
+
+    // Each computing warp hands a stage back to every block that writes into it.
+    INLINE void release(int index) const {
+        const int lane = threadIdx.x % 32;
+        if (PAIR) {
+            if (lane < 2) barrier_arrive_remote(in_block(empty(index), lane));
+        } else if (lane == 0) {
+            barrier_arrive(empty(index));
+        }
+    }
+};
+
+template <int ROWS, bool K_MAJOR, bool SHARED>
+INLINE void load_tile(u32 to, const TensorMap& map, int row, int k, u32 barrier) {
+    const auto load = SHARED ? load_box_for_pair : load_box;
+    const int skip = SHARED ? cluster_rank() * (K_MAJOR ? ROWS : TILE_K) / 2 : 0;
+    if (K_MAJOR) {
+        load(to + skip * LINE, map, k, row + skip, barrier);
+    } else {
+#pragma unroll
+        for (int slab = 0; slab * TILE_K < ROWS; ++slab)
+            load(to + slab * SLAB + skip * LINE, map, row + slab * TILE_K, k + skip, barrier);
+    }
+}
+
+struct Loader {
+    Ring ring;
+    const TensorMap &x_map, &y_map;
+
+    INLINE void load_x(int stage, int p, int step) const {
+        barrier_expect(ring.full(stage), STAGE_BYTES);
+        load_tile<TILE_P, X_K_MAJOR, PAIR == SHARE_X>(ring.x_tile(stage), x_map, p, step * TILE_K, ring.full(stage));
+    }
+
+    INLINE void load_y(int stage, int q, int step) const {
+#pragma unroll
+        for (int part = 0; part < Y_PARTS; ++part)
+            load_tile<TILE_Q, Y_K_MAJOR, PAIR == SHARE_Y>(ring.y_tile(stage) + part * Y_BYTES, y_map, q,
+                                                          (step * Y_PARTS + part) * TILE_K, ring.full(stage));
+    }
+
+    INLINE void load_steps(int p, int q, int first, int end) {
+        for (int step = first; step < end; ++step, ring.advance()) {
+            barrier_wait(ring.empty(ring.stage), ring.parity ^ 1);
+            load_x(ring.stage, p, step);
+            load_y(ring.stage, q, step);
+        }
+    }
+};

@@ -1,0 +1,78 @@
+"""Compiling our CUDA sources with NVRTC, which needs no GPU."""
+
+import functools
+import hashlib
+import io
+from dataclasses import dataclass
+from pathlib import Path
+
+from flopwatch.devices.cuda import EXTRA_REMEDY, check
+from flopwatch.errors import UnavailableError
+from flopwatch.kernels import store
+
+HERE = Path(__file__).parent
+
+
+@dataclass(frozen=True)
+class Source:
+    """A `.cu` file, relative to this package, and the macros that make one variant of it."""
+
+    file: str
+    macros: tuple[tuple[str, object], ...] = ()
+
+    def text(self) -> str:
+        lines = [f"#define {name} {value}\n" for name, value in self.macros]
+        return "".join(lines) + "#line 1\n" + (HERE / self.file).read_text(encoding="utf-8")
+
+
+def architecture(capability: tuple[int, int]) -> str:
+    """The build target for a card. Hopper's `wgmma` exists only in the `a` target."""
+    return "sm_90a" if capability == (9, 0) else f"sm_{capability[0]}{capability[1]}"
+
+
+@functools.cache
+def version() -> str:
+    try:
+        from cuda.bindings import nvrtc
+
+        returned = nvrtc.nvrtcVersion()
+    except (ImportError, RuntimeError):
+        raise UnavailableError(f"NVRTC, the CUDA compiler, is missing; {EXTRA_REMEDY}") from None
+    return f"{check(returned)}.{returned[2]}"
+
+
+@functools.cache
+def fingerprint(folder: str) -> str:
+    """A hash of a folder's CUDA sources: what is built or tuned from them goes stale with it."""
+    files = sorted((HERE / folder).glob("*.cu*"))
+    return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()
+
+
+def compile_source(source: Source, target: str) -> tuple[bytes, str]:
+    """The cubin, and the compiler's report of warnings, registers and spills."""
+    try:
+        from cuda.core import Program, ProgramOptions
+    except ImportError as error:
+        raise UnavailableError(f"cuda-core does not load ({error}); {EXTRA_REMEDY}") from None
+    path = HERE / source.file
+    options = ProgramOptions(
+        name=path.name,
+        arch=target,
+        std="c++17",
+        include_path=str(path.parent),
+        device_as_default_execution_space=True,
+        ptxas_options=["-v"],
+    )
+    log = io.StringIO()
+    built = Program(source.text(), "c++", options).compile("cubin", logs=log)
+    return bytes(built.code), log.getvalue()
+
+
+def cubin(source: Source, target: str) -> bytes:
+    """The cubin, from the cache if it is there."""
+    key = f"{source} {target} {version()} {fingerprint(str(Path(source.file).parent))}"
+    built = store.get("cubins", key)
+    if built is None:
+        built, _report = compile_source(source, target)
+        store.put("cubins", key, built)
+    return built

@@ -1,0 +1,1 @@
+"""Results, their statistics, their tables and their file."""

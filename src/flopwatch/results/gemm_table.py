@@ -1,0 +1,170 @@
+"""GEMM results side by side: a row for each shape, a group of columns for each dtype."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from statistics import geometric_mean
+from typing import NamedTuple
+
+from flopwatch.results import notes, units
+from flopwatch.results.result import Result
+from flopwatch.results.table import Column, Table
+
+_ROUTES_TO_CUBLAS = ("torch", "cupy")
+
+
+class Shape(NamedTuple):
+    m: int
+    n: int
+    k: int
+    op: str
+
+    @property
+    def aligned(self) -> bool:
+        """Are the rows of A, B and C all multiples of 8 elements, which is 16 bytes of float16?"""
+        a = self.k if self.op[0] == "N" else self.m
+        b = self.n if self.op[1] == "N" else self.k
+        return a % 8 == b % 8 == self.n % 8 == 0
+
+    def __str__(self) -> str:
+        return f"{self.m}x{self.n}x{self.k}:{self.op}"
+
+
+Series = dict[Shape, Result]
+
+
+def is_gemm(result: Result) -> bool:
+    params = result.params
+    return (
+        result.name == "gemm"
+        and params.keys() == {*Shape._fields, "dtype"}
+        and all(isinstance(params[size], int) for size in "mnk")
+        and params["op"] in ("NN", "NT", "TN", "TT")
+    )
+
+
+def shape_of(result: Result) -> Shape:
+    return Shape(*(result.params[field] for field in Shape._fields))
+
+
+def label(result: Result) -> str:
+    return f"{result.backend} {result.params['dtype']} {shape_of(result)}"
+
+
+def lineups(results: Sequence[Result]) -> dict[str, dict[str, Series]]:
+    """One device's results by dtype, contender and shape. cuBLAS is its faster route."""
+    found: dict[str, dict[str, Series]] = defaultdict(lambda: defaultdict(dict))
+    for result in results:
+        dtype, shape = str(result.params["dtype"]), shape_of(result)
+        cublas = result.device != "cpu" and result.backend in _ROUTES_TO_CUBLAS and dtype != "int32"
+        series = found[dtype]["cuBLAS" if cublas else result.backend]
+        if shape not in series or _standing(result) > _standing(series[shape]):
+            series[shape] = result
+    return found
+
+
+def _standing(result: Result) -> tuple[float, bool]:
+    return result.rate or 0, result.status == "failed"
+
+
+def baseline(lineup: dict[str, Series]) -> str | None:
+    """What the others are compared with: cuBLAS, or else the first library with a rate."""
+    rated = [name for name, series in lineup.items() if any(r.rate for r in series.values())]
+    return min(rated, key=lambda name: (name != "cuBLAS", name == "flopwatch"), default=None)
+
+
+class _Filled(NamedTuple):
+    column: Column
+    cells: list[str]
+    means: list[str]
+
+
+def gemm_table(results: Sequence[Result], device: str) -> Table:
+    shapes = list(dict.fromkeys(map(shape_of, results)))
+    scale, letter = units.prefix(max(result.rate or 0 for result in results))
+    classes = {
+        "all": shapes,
+        "aligned": [shape for shape in shapes if shape.aligned],
+        "unaligned": [shape for shape in shapes if not shape.aligned],
+    }
+    classes = {name: members for name, members in classes.items() if members}
+
+    filled: list[_Filled] = []
+    remarks = [notes.method(results)]
+    for dtype, lineup in lineups(results).items():
+        rated = [series for series in lineup.values() if any(r.rate for r in series.values())]
+        shared = {s for s in shapes if all(s in series and series[s].rate for series in rated)}
+        subsets = [[shape for shape in members if shape in shared] for members in classes.values()]
+        filled += _columns(dtype, lineup, shapes, subsets, scale)
+        if base := baseline(lineup):
+            remarks += [f"Ratios are to {base}; above 1 is faster."] * (len(rated) > 1)
+            if len(shared) < len(shapes):
+                finished = units.counted(len(shared), "shape")
+                remarks.append(f"The {dtype} means cover the {finished} that all finished.")
+    if len({r.backend for r in results if r.ok and r.device != "cpu"} & {*_ROUTES_TO_CUBLAS}) > 1:
+        remarks.append("cuBLAS is the faster of PyTorch's and CuPy's routes to it.")
+    remarks += [f"{r.backend} {r.params['dtype']}: {r.note}" for r in results if r.ok and r.note]
+    remarks = [*filter(None, dict.fromkeys(remarks))]
+
+    return Table(
+        title=f"gemm on {device}" + (f", in {letter}FLOP/s" if letter else ""),
+        columns=[*map(Column, ("M", "N", "K", "op")), *(entry.column for entry in filled)],
+        rows=[[*map(str, s), *(entry.cells[i] for entry in filled)] for i, s in enumerate(shapes)],
+        keys=4,
+        summary=[
+            [f"geomean, {name} ({len(members)})", *(entry.means[i] for entry in filled)]
+            for i, (name, members) in enumerate(classes.items())
+        ],
+        notes=remarks + notes.remarks(results, [label(result) for result in results]),
+    )
+
+
+def _columns(
+    dtype: str,
+    lineup: dict[str, Series],
+    shapes: list[Shape],
+    subsets: list[list[Shape]],
+    scale: float,
+) -> Iterator[_Filled]:
+    """Each contender's rates, with its ratio as soon as both it and the baseline have been shown."""
+    base = baseline(lineup)
+    rates = {
+        name: {shape: r.rate for shape, r in series.items() if r.rate}
+        for name, series in lineup.items()
+    }
+
+    def means(values: dict[Shape, float]) -> list[float | None]:
+        return [
+            geometric_mean(values[s] for s in part) if part and values else None for part in subsets
+        ]
+
+    order = sorted(lineup, key=lambda name: (name != "flopwatch", name != base))
+    waiting: list[str] = []
+    for position, name in enumerate(order):
+        yield _Filled(
+            Column(name + " ", dtype),
+            [_cell(lineup[name].get(shape), scale) for shape in shapes],
+            [units.figure(mean / scale) + " " if mean else "" for mean in means(rates[name])],
+        )
+        waiting += [name] * (name != base and bool(rates[name]))
+        while waiting and base in order[: position + 1]:
+            own, theirs = rates[waiting.pop()], rates[base]
+            ratios = {shape: own[shape] / theirs[shape] for shape in own.keys() & theirs.keys()}
+            yield _Filled(
+                Column("ratio", dtype),
+                [_ratio(ratios.get(shape)) for shape in shapes],
+                [_ratio(mean) for mean in means(ratios)],
+            )
+
+
+def _ratio(ratio: float | None) -> str:
+    if ratio is None:
+        return ""
+    return f"{ratio:.2f}" if ratio >= 0.1 else f"{ratio:.2g}"
+
+
+def _cell(result: Result | None, scale: float) -> str:
+    if result is None:
+        return ""
+    if not result.rate:
+        return f"{result.status} "
+    return units.figure(result.rate / scale) + (notes.MARK if result.warnings else " ")

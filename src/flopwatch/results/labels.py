@@ -1,0 +1,34 @@
+"""Naming results and devices in tables and messages."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from flopwatch.results.result import Result
+
+
+def short_labels(results: Sequence[Result]) -> list[str]:
+    """For each result, what sets it apart from the others; failing that, its name."""
+    facts = [
+        {
+            "name": result.name,
+            "backend": result.backend,
+            "device": result.device,
+            **{f"{key}=": f"{key}={value}" for key, value in result.params.items()},
+        }
+        for result in results
+    ]
+    for field in ("contender", "name"):
+        names = [getattr(result, field) for result in results]
+        if all(names) and len(set(names)) == len(names):
+            return names
+    keys = dict.fromkeys(key for fact in facts for key in fact)
+    telling = [key for key in keys if len({fact.get(key) for fact in facts}) > 1]
+    return [" ".join(fact[key] for key in telling if key in fact) or fact["name"] for fact in facts]
+
+
+def device_title(device: str, machine: Mapping[str, Any]) -> str:
+    """`cuda:0 (NVIDIA H200)`, if the machine block knows the device."""
+    for known in machine.get("devices") or ():
+        if isinstance(known, dict) and known.get("device") == device and known.get("name"):
+            return f"{device} ({known['name']})"
+    return device

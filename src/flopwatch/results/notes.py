@@ -1,0 +1,45 @@
+"""The lines under a table: how it was measured, and what failed, was skipped or is in doubt."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+from flopwatch.results.result import Result
+
+MARK = "*"
+_TIMERS = {
+    "cupti": "the GPU's own timestamps (CUPTI)",
+    "events": "CUDA events",
+    "host": "the host's clock",
+}
+
+
+def method(results: Sequence[Result]) -> str:
+    """How the results were timed, in a sentence."""
+    ways = dict.fromkeys(
+        _TIMERS.get(result.timer, result.timer)
+        + (f", {result.cache} cache" if result.cache else "")
+        + (f" (by {result.eviction})" if result.eviction else "")
+        + (f", threads: {result.threads}" if result.threads else "")
+        for result in results
+        if result.ok and result.timer
+    )
+    return f"Timed by {'; '.join(ways)}." if ways else ""
+
+
+def remarks(results: Sequence[Result], labels: Sequence[str]) -> list[str]:
+    """Like remarks are given once, for the first case that has them, with a count of the rest."""
+    found: dict[tuple[str, ...], list[tuple[str, str]]] = defaultdict(list)
+    for result, label in zip(results, labels, strict=True):
+        if not result.ok:
+            # Skips differ only in their figures; each distinct failure deserves its own line.
+            reason = result.reason or "no reason was given"
+            gist = reason if result.status == "failed" else "".join(filter(str.isalpha, reason))
+            found[result.status.capitalize(), result.backend, gist].append((label, reason))
+        for warning in result.warnings:
+            found[(f"{MARK} {warning.code}",)].append((label, warning.message))
+
+    lines = []
+    for (heading, *_), cases in sorted(found.items(), key=lambda item: item[0][0][0] == MARK):
+        (label, text), others = cases[0], len(cases) - 1
+        lines.append(f"{heading}, {label}{f' and {others:,} more' if others else ''}: {text}")
+    return lines

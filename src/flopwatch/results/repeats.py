@@ -1,0 +1,41 @@
+"""One result from the measurements of several worker processes."""
+
+import dataclasses
+from collections.abc import Sequence
+from statistics import median
+
+from flopwatch.results.result import Result
+from flopwatch.results.statistics import hull, mean_interval
+
+
+def merge_repeats(repeats: Sequence[Result]) -> Result:
+    """Processes differ more than samples do, so the interval comes from their medians.
+
+    A case that failed in any process has failed.
+    """
+    good = [result for result in repeats if result.ok]
+    failed = [result for result in repeats if result.status == "failed"]
+    if failed or len(good) < 2:
+        return (failed or good or repeats)[0]
+
+    medians = [value for result in good for value in result.repeats]
+    seconds = median(medians)
+    typical = min(good, key=lambda result: abs((result.seconds or 0) - seconds))
+    scale = (typical.seconds or seconds) / seconds
+    errors = [result.error for result in good if result.error is not None]
+    merged = dataclasses.replace(
+        typical,
+        seconds=seconds,
+        interval=list(hull(mean_interval(medians), (seconds, seconds))),
+        samples=[sample for result in good for sample in result.samples],
+        turns=[turn for result in good for turn in result.turns],
+        repeats=medians,
+        rate=typical.rate and typical.rate * scale,
+        wall_seconds=seconds if typical.timer == "host" else typical.wall_seconds,
+        limit=typical.limit and {**typical.limit, "share": typical.limit["share"] * scale},
+        error=max(errors, default=None),
+    )
+    for result in good:
+        for warning in result.warnings:
+            merged.warn(warning.code, warning.message)
+    return merged

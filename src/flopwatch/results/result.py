@@ -1,0 +1,121 @@
+"""One measurement. docs/results.md describes each field."""
+
+import json
+import os
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+from flopwatch.results import statistics
+
+if TYPE_CHECKING:
+    from flopwatch.results.run import Run
+
+
+class Caution(dict[str, str]):
+    """A warning: the file's `{"code": ..., "message": ...}`, with both as attributes too."""
+
+    @property
+    def code(self) -> str:
+        return self["code"]
+
+    @property
+    def message(self) -> str:
+        return self["message"]
+
+
+@dataclass(kw_only=True, repr=False)
+class Result:
+    """The time of one call of one contender, and the evidence for it. Units are SI."""
+
+    name: str
+    backend: str = "python"
+    device: str = "cpu"
+    params: dict[str, Any] = field(default_factory=dict)
+    status: str = "ok"
+    reason: str | None = None
+    seconds: float | None = None
+    interval: list[float] | None = None
+    samples: list[float] = field(default_factory=list)
+    repeats: list[float] = field(default_factory=list)
+    timer: str | None = None
+    cache: str | None = None
+    rate: float | None = None
+    unit: str | None = None
+    error: float | None = None
+    warnings: list[Caution] = field(default_factory=list)
+
+    contender: str | None = None
+    turns: list[float] = field(default_factory=list)
+    wall_seconds: float | None = None
+    first_call_seconds: float | None = None
+    eviction: str | None = None
+    flops: float | None = None
+    bytes: float | None = None
+    limit: dict[str, Any] | None = None
+    kernels: list[dict[str, Any]] = field(default_factory=list)
+    variant: str | None = None
+    note: str | None = None
+    threads: int | None = None
+    device_uuid: str | None = None
+    telemetry: dict[str, Any] | None = None
+    sustained: dict[str, Any] | None = None
+
+    extra: dict[str, Any] = field(default_factory=dict)
+    """Keys of a file that this version does not know. They are written back."""
+    machine: dict[str, Any] | None = field(default=None, compare=False)
+    """Where it was measured. A file stores this once, for the run."""
+
+    def __post_init__(self) -> None:
+        self.warnings = [Caution(warning) for warning in self.warnings]
+
+    @property
+    def ok(self) -> bool:
+        return self.status == "ok"
+
+    @property
+    def key(self) -> tuple[str, str, str, str]:
+        """What results are matched by, across runs."""
+        params = json.dumps(self.params, sort_keys=True, default=repr)
+        return self.name, self.backend, self.device, params
+
+    @property
+    def spread(self) -> float | None:
+        """How far the interval reaches from `seconds`, as a share of it."""
+        if not self.seconds or not self.interval:
+            return None
+        return statistics.spread(self.seconds, self.interval)
+
+    def fail(self, reason: str) -> None:
+        self._withdraw("failed", reason)
+
+    def skip(self, reason: str) -> None:
+        self._withdraw("skipped", reason)
+
+    def _withdraw(self, status: str, reason: str) -> None:
+        """A result that is not ok keeps no time and no rate."""
+        self.status, self.reason = status, reason
+        self.seconds = self.interval = self.rate = self.wall_seconds = None
+        self.limit = self.sustained = None
+        self.samples, self.repeats, self.turns, self.warnings = [], [], [], []
+
+    def warn(self, code: str, message: str) -> None:
+        if all(warning.code != code for warning in self.warnings):
+            self.warnings.append(Caution(code=code, message=message))
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write a result file that holds this result."""
+        self._alone().save(path)
+
+    def raise_on_failure(self) -> None:
+        self._alone().raise_on_failure()
+
+    def _alone(self) -> "Run":
+        from flopwatch.results.run import Run
+
+        return Run([self])
+
+    def __repr__(self) -> str:
+        return repr(self._alone())
+
+    def _repr_html_(self) -> str:
+        return self._alone()._repr_html_()

@@ -1,0 +1,120 @@
+"""Results that were measured together."""
+
+import os
+import shutil
+import subprocess
+from collections.abc import Iterable, Iterator
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+from flopwatch.errors import FailedError
+from flopwatch.files import read_text, write_atomically
+from flopwatch.results import file
+from flopwatch.results.labels import short_labels
+from flopwatch.results.result import Result
+from flopwatch.results.table import as_html, as_text
+from flopwatch.results.tabulate import tabulate
+from flopwatch.results.verdict import Verdict, judge_race
+
+_LARGEST_FILE_MB = 512
+
+
+class Run:
+    """A list of results, and the machine and time that they come from."""
+
+    def __init__(
+        self, results: Iterable[Result] = (), machine: dict[str, Any] | None = None
+    ) -> None:
+        self.results = list(results)
+        known = (result.machine for result in self.results if result.machine)
+        self.machine = machine or next(known, {"host": None, "devices": [], "libraries": {}})
+        self.created: str | None = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+        self.extra: dict[str, Any] = {}
+        """Keys of a file that this version does not know. They are written back."""
+        self._commit: list[str | None] = []  # asked of git on first use
+
+    @property
+    def commit(self) -> str | None:
+        """The git commit of the working folder, if it has one."""
+        if not self._commit:
+            self.commit = _git_commit()
+        return self._commit[0]
+
+    @commit.setter
+    def commit(self, value: str | None) -> None:
+        self._commit = [value]
+
+    @property
+    def best(self) -> Result | None:
+        """The fastest result that is ok: by rate if all have one in the same unit, else by time."""
+        timed = [result for result in self.results if result.ok and result.seconds]
+        if all(result.rate and result.unit == timed[0].unit for result in timed):
+            return max(timed, key=lambda result: result.rate or 0, default=None)
+        return min(timed, key=lambda result: result.seconds or 0)
+
+    @property
+    def verdict(self) -> Verdict | None:
+        """Who is faster, or that it is a tie. None unless several results did the same work."""
+        work = {(result.flops, result.bytes) for result in self.results if result.ok}
+        if len(self.results) < 2 or len(work) > 1:
+            return None
+        return judge_race(self.results, short_labels(self.results))
+
+    def __getitem__(self, which: str | int) -> Result:
+        """A result by its position, or by its contender's label, its name or its backend."""
+        if isinstance(which, int):
+            return self.results[which]
+        for field in ("contender", "name", "backend"):
+            found = [result for result in self.results if getattr(result, field) == which]
+            if len(found) == 1:
+                return found[0]
+            if found:
+                raise KeyError(f"{len(found)} results are called {which!r}; choose from .results")
+        names = dict.fromkeys(result.contender or result.name for result in self.results)
+        raise KeyError(f"no result is called {which!r}; there are: {', '.join(names)}")
+
+    def __iter__(self) -> Iterator[Result]:
+        return iter(self.results)
+
+    def __len__(self) -> int:
+        return len(self.results)
+
+    def raise_on_failure(self) -> None:
+        """Raise `FailedError` if any result has failed."""
+        failed = [result for result in self.results if result.status == "failed"]
+        reasons = zip(short_labels(failed), failed, strict=True)
+        if failed:
+            raise FailedError("\n".join(f"{label} failed: {r.reason}" for label, r in reasons))
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the result file, replacing any earlier one in a single step."""
+        header = {"created": self.created, "commit": self.commit, "machine": self.machine}
+        write_atomically(Path(path), file.encode(header | self.extra, self.results))
+
+    def __repr__(self) -> str:
+        width = shutil.get_terminal_size((100, 24)).columns
+        return as_text(tabulate(self.results, self.machine), width)
+
+    def _repr_html_(self) -> str:
+        return as_html(tabulate(self.results, self.machine))
+
+
+def load(path: str | os.PathLike[str]) -> Run:
+    """Read a result file."""
+    header, results = file.decode(read_text(Path(path), _LARGEST_FILE_MB), str(path))
+    run = Run(results, header.pop("machine", None))
+    run.created, run.commit = header.pop("created", None), header.pop("commit", None)
+    run.extra = header
+    for result in results:
+        result.machine = run.machine
+    return run
+
+
+def _git_commit() -> str | None:
+    command = ["git", "rev-parse", "--verify", "--quiet", "HEAD"]
+    try:
+        done = subprocess.run(command, capture_output=True, text=True, timeout=5, check=False)
+    except (OSError, subprocess.TimeoutExpired):
+        return None
+    return done.stdout.strip() or None

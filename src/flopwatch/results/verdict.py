@@ -1,0 +1,67 @@
+"""Who won a race."""
+
+from collections.abc import Sequence
+from statistics import median
+
+from flopwatch.results.result import Result
+from flopwatch.results.statistics import Interval, hull, median_interval
+
+MARGIN = 1.01
+"""A winner's whole interval lies beyond this ratio."""
+
+
+class Verdict(str):
+    """A sentence, with its facts as attributes.
+
+    `ratio` is the runner-up's time over the leader's, and `interval` is its 95% interval.
+    `winner` is None in a tie.
+    """
+
+    __slots__ = ("interval", "ratio", "tie", "winner")
+    winner: str | None
+    tie: bool
+    ratio: float | None
+    interval: Interval | None
+
+
+def _verdict(
+    text: str, winner: str | None, ratio: float | None = None, interval: Interval | None = None
+) -> Verdict:
+    verdict = Verdict(text)
+    verdict.winner, verdict.ratio, verdict.interval = winner, ratio, interval
+    verdict.tie = winner is None and ratio is not None
+    return verdict
+
+
+def time_ratio(slow: Result, fast: Result) -> tuple[float, Interval]:
+    """One result's time over another's. Turns taken side by side are paired, to cancel drift."""
+    if len(slow.turns) == len(fast.turns) > 1 and len(slow.repeats) == len(fast.repeats) <= 1:
+        ratios = [a / b for a, b in zip(slow.turns, fast.turns, strict=True)]
+        return median(ratios), median_interval(ratios)
+    assert slow.seconds
+    assert fast.seconds
+    ratio = slow.seconds / fast.seconds
+    a, b = slow.interval or [slow.seconds] * 2, fast.interval or [fast.seconds] * 2
+    return ratio, hull((a[0] / b[1], a[1] / b[0]), (ratio, ratio))
+
+
+def judge_race(results: Sequence[Result], labels: Sequence[str]) -> Verdict:
+    finishers = [(label, r) for label, r in zip(labels, results, strict=True) if r.ok and r.seconds]
+    finishers.sort(key=lambda finisher: finisher[1].seconds or 0)
+    if not finishers:
+        return _verdict("No contender finished.", None)
+    if len(finishers) == 1:
+        return _verdict(f"Only {finishers[0][0]} finished.", finishers[0][0])
+
+    # Paired turns know the order better than the medians do.
+    leader = min(finishers, key=lambda finisher: time_ratio(finisher[1], finishers[0][1])[0])
+    gaps = [(*time_ratio(r, leader[1]), label) for label, r in finishers if r is not leader[1]]
+    ratio, (low, high), second = min(gaps, key=lambda gap: gap[1][0])
+    figures = f"(95% interval {low:.3f} to {high:.3f})"
+    if len(timers := {str(result.timer) for _, result in finishers}) > 1:
+        figures += f", but by different timers ({' and '.join(sorted(timers))})"
+    if low > MARGIN:
+        text = f"{leader[0]} is faster than {second}, by a ratio of {ratio:.3f} {figures}."
+        return _verdict(text, leader[0], ratio, (low, high))
+    text = f"It is a tie: {second} takes {ratio:.3f} times as long as {leader[0]} {figures}."
+    return _verdict(text, None, ratio, (low, high))

@@ -1,0 +1,1 @@
+"""Heats, workers, and the functions that measure."""

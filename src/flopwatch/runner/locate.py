@@ -1,0 +1,103 @@
+"""Finding out where a user's function does its work, and how to wait for it."""
+
+import time
+from collections.abc import Callable
+from typing import Any
+
+from flopwatch.backends import loaded_backends
+from flopwatch.backends._base import Backend
+from flopwatch.checking.arguments import Arguments, arrays_in
+from flopwatch.checking.bounds import tolerance
+from flopwatch.checking.captured import captured_arrays
+from flopwatch.devices import cuda
+from flopwatch.runner.sites import GpuSite, site_for
+
+Wait = Callable[[Any], None]
+
+
+def drain_gpus() -> None:
+    """Wait for every GPU that this process uses."""
+    for index in (active := cuda.active_devices()):
+        cuda.synchronize(index)
+    for backend in () if active else loaded_backends():
+        if wait := backend.synchronizer(None):
+            wait()
+
+
+class Scout:
+    """Calls a function to completion, and learns about it from the first call."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self.function = function
+        self.first_call_seconds: float | None = None
+        self.wait: Wait | None = None
+        self._seen: list[tuple[Backend, str, str]] = []
+        """The library, device and dtype of each array that it takes, returns or holds."""
+        self.holds_arrays = False
+        """Does it reach arrays that are not among its arguments?"""
+
+    def __call__(self, arguments: Arguments) -> Any:
+        call = arguments.bind(self.function)
+        drain_gpus()
+        start = time.perf_counter()
+        value = call()
+        first = self.first_call_seconds is None
+        if first:
+            self.wait = _waiter(value)
+        if self.wait:
+            self.wait(value)
+        drain_gpus()
+        if first:
+            self.first_call_seconds = time.perf_counter() - start
+            held = captured_arrays(self.function, *arguments.others())
+            arrays = [*arrays_in(value), *arguments.arrays(), *held]
+            self._seen = [(b, b.device_of(array), b.dtype_of(array)) for b, array in arrays]
+            self.holds_arrays = bool(held)
+        return value
+
+    def library(self, device: str) -> Backend | None:
+        return next((backend for backend, place, _ in self._seen if place == device), None)
+
+    def precision(self, device: str) -> str | None:
+        """The coarsest floating-point dtype that it has there, which has the highest peak."""
+        dtypes = [dtype for _, place, dtype in self._seen if place == device and tolerance(dtype)]
+        coarsest = max(dtypes, key=tolerance, default=None)
+        library = self.library(device)
+        if coarsest == "float32" and library and library.reduced_precision(device):
+            return "tf32"
+        return "float8" if coarsest and coarsest.startswith("float8") else coarsest
+
+    def device(self, arguments: Arguments, prepare: Callable[[], None]) -> str:
+        """The GPU that it gives work to, or else the CPU."""
+        hinted = [place for _, place, _ in self._seen if place.startswith("cuda")]
+        in_use = [f"cuda:{index}" for index in cuda.active_devices()]
+        if not in_use and any(backend.synchronizer(None) for backend in loaded_backends()):
+            in_use = [] if self._seen else ["cuda:0"]  # nothing here can tell, so wait for it
+        call = arguments.bind(self.function)
+
+        def complete() -> None:
+            value = call()
+            if self.wait:
+                self.wait(value)
+
+        for device in dict.fromkeys(hinted + in_use):
+            site = site_for(device)
+            prepare()
+            if not isinstance(site, GpuSite):
+                if device in hinted or not self._seen:
+                    return device
+            elif site.is_used_by(complete, self.first_call_seconds or 0):
+                return device
+        return "cpu"
+
+
+def _waiter(value: Any) -> Wait | None:
+    waits = [wait for backend in loaded_backends() if (wait := backend.waiter(value))]
+    if len(waits) < 2:
+        return waits[0] if waits else None
+
+    def wait_for_all(value: Any) -> None:
+        for wait in waits:
+            wait(value)
+
+    return wait_for_all

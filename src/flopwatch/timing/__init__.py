@@ -1,0 +1,1 @@
+"""Clocks, the sampling loop, cache control and warnings."""

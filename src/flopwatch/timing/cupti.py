@@ -1,0 +1,170 @@
+"""Timing by the GPU's own records of its kernels and copies, through CUPTI."""
+
+import contextlib
+import math
+import sys
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple, Protocol
+
+from flopwatch.errors import FlopwatchError, UnavailableError
+from flopwatch.timing.device import Gate, GatedWatch
+from flopwatch.timing.subject import Subject
+
+GATE_KERNEL = "flopwatch_gate"
+_KINDS = ("CONCURRENT_KERNEL", "MEMCPY", "MEMCPY2", "MEMSET")
+_BUFFER_BYTES = 2**18
+
+
+class Activity(NamedTuple):
+    start: int
+    end: int
+    name: str
+    device: int = 0
+
+
+class Records(Protocol):
+    tick: float
+    """The seconds in one unit of the timestamps."""
+
+    def collect(self) -> list[Activity]:
+        """What has ended since the last call, in order of start."""
+
+
+class Tracer:
+    tick = 1e-9
+
+    def __init__(self, cupti: Any) -> None:
+        self._cupti = cupti
+        self._activities: list[Activity] = []
+
+    def receive(self, records: list[Any]) -> None:
+        for record in records:
+            kind = self._cupti.ActivityKind(record.kind).name
+            if kind in _KINDS:
+                name = record.name if kind == "CONCURRENT_KERNEL" else kind.lower().rstrip("2")
+                self._activities.append(Activity(record.start, record.end, name, record.device_id))
+
+    def collect(self) -> list[Activity]:
+        self._cupti.activity_flush_all(1)
+        found, self._activities = self._activities, []
+        return sorted(found)
+
+    def calibrate(self, spin: Callable[[float], None]) -> None:
+        """Check the clock against kernels of known length.
+
+        A profiler that has run before us may have left CUPTI counting in other units.
+        """
+        lengths = (10e-6, 110e-6, 510e-6)
+        for _attempt in range(3):
+            self.collect()
+            for length in (0, *lengths):
+                spin(length)
+            ticks = [activity.end - activity.start for activity in self.collect()][1:]
+            if len(ticks) != len(lengths) or not 0 < ticks[0] < ticks[2]:
+                continue
+            tick = (lengths[2] - lengths[0]) / (ticks[2] - ticks[0])
+            if all(
+                -1e-6 < count * tick - true < 3e-6
+                for count, true in zip(ticks, lengths, strict=True)
+            ):
+                self.tick = 1e-9 if math.isclose(tick, 1e-9, rel_tol=0.004) else tick
+                return
+        raise UnavailableError("CUPTI's records do not match kernels of known length")
+
+
+@contextlib.contextmanager
+def tracing(spin: Callable[[float], None]) -> Iterator[Tracer]:
+    """Record device activity. `spin(seconds)` runs a kernel of that length and waits for it."""
+    torch = sys.modules.get("torch")
+    if torch is not None and torch.autograd._profiler_enabled():
+        raise UnavailableError("torch.profiler is using CUPTI")
+    try:
+        from cupti import cupti
+    except ImportError:
+        raise UnavailableError("cupti-python is not installed") from None
+
+    tracer = Tracer(cupti)
+    with contextlib.ExitStack() as stack:
+        try:
+            cupti.activity_register_callbacks(lambda: (_BUFFER_BYTES, 0), tracer.receive)
+            stack.callback(tracer.collect)
+            for kind in _KINDS:
+                cupti.activity_enable(cupti.ActivityKind[kind])
+                stack.callback(cupti.activity_disable, cupti.ActivityKind[kind])
+        except Exception as error:  # its own errors, and whatever loading the library raises
+            with contextlib.suppress(Exception):
+                stack.close()
+            raise UnavailableError(f"CUPTI does not start ({error})") from None
+        tracer.calibrate(spin)
+        yield tracer
+
+
+def after_each_gate(activities: Sequence[Activity]) -> list[list[Activity]]:
+    """The activities of the gates' GPU, cut at each gate."""
+    groups: list[list[Activity]] = []
+    device = None
+    for activity in activities:
+        if activity.name == GATE_KERNEL:
+            groups.append([])
+            device = activity.device
+        elif activity.device == device:
+            groups[-1].append(activity)
+    return groups
+
+
+def span(activities: Sequence[Activity]) -> int:
+    """From the first start to the last end."""
+    return max(activity.end for activity in activities) - activities[0].start
+
+
+def union(activities: Sequence[Activity]) -> int:
+    """The time during which at least one was running."""
+    total = reached = 0
+    for start, end, *_ in activities:
+        total += max(0, end - max(start, reached))
+        reached = max(reached, end)
+    return total
+
+
+class CuptiWatch(GatedWatch):
+    timer = "cupti"
+    uncertainty = 0.0
+
+    def __init__(
+        self, subject: Subject, gate: Gate, wall: float, records: Records, **clock: Any
+    ) -> None:
+        super().__init__(subject, gate, wall, **clock)
+        self._records = records
+        self._is_call: list[bool] = []  # for each gate since the last reading
+        self._empty_turns = 0
+        self.kernel_ticks: Counter[str] = Counter()
+
+    def _untimed(self) -> None:
+        self._gate.close(0)
+        self._is_call.append(False)
+
+    def _timed(self, call: Callable[[], object]) -> object:
+        self._is_call.append(True)
+        return call()
+
+    def _read(self, valid: list[bool], *, gated: bool) -> list[float]:
+        groups = after_each_gate(self._records.collect())
+        is_call, self._is_call = self._is_call, []
+        if len(groups) != len(is_call) or any(
+            a.end < a.start or not a.start for g in groups for a in g
+        ):
+            raise FlopwatchError(
+                "CUPTI lost records; stop any other profiler, or use the events timer"
+            )
+        calls = [group for group, timed in zip(groups, is_call, strict=True) if timed]
+        kept = [group for group, counts in zip(calls, valid, strict=True) if counts and group]
+        self._empty_turns = 0 if kept else self._empty_turns + 1
+        if self._empty_turns > 10:
+            raise FlopwatchError(
+                "the function has stopped giving the GPU work; it must work on each call"
+            )
+        for group in kept:
+            for start, end, name, _ in group:
+                self.kernel_ticks[name] += end - start
+        return [max((span if gated else union)(group), 1) * self._records.tick for group in kept]

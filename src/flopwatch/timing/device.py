@@ -1,0 +1,108 @@
+"""What both GPU stopwatches do: queue a call behind a gate, so Python's delays are not timed."""
+
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from statistics import median
+from typing import Protocol
+
+from flopwatch.timing.subject import Clock, Subject, collector_paused
+
+_LEAD_IN_BELOW = 0.02
+_STRIKES = 3
+
+
+class Gate(Protocol):
+    """A kernel that holds back every stream of one GPU. `kernels.probes` has the real one."""
+
+    def close(self, patience: float) -> None:
+        """Hold later work until `open`, or for `patience` seconds, so nothing can deadlock."""
+
+    def open(self) -> None: ...
+
+    def drain(self) -> None:
+        """Wait for all work on the GPU."""
+
+    def gave_up(self) -> bool:
+        """Did the last gate run out of patience? Valid after `drain`."""
+
+
+def caller_seconds(
+    subject: Subject, gate: Gate, budget: float, now: Clock = time.perf_counter
+) -> float:
+    """What a caller waits for one call and its work, with no gate and no tracing."""
+    end = now() + budget
+    waits: list[float] = []
+    with collector_paused():
+        while not waits or (len(waits) < 25 and now() < end):
+            index = next(subject.order)
+            if subject.prepare:
+                subject.prepare(index)
+            gate.drain()
+            start = now()
+            value = subject.calls[index]()
+            if subject.wait:
+                subject.wait(value)
+            gate.drain()
+            waits.append(now() - start)
+    return median(waits)
+
+
+class GatedWatch(ABC):
+    turn = 0.001
+
+    def __init__(
+        self, subject: Subject, gate: Gate, wall: float, now: Clock = time.perf_counter
+    ) -> None:
+        self._subject, self._gate, self._wall, self._now = subject, gate, wall, now
+        self._strikes = 0
+
+    @property
+    def queued(self) -> bool:
+        """False once the call has shown that it waits for the GPU, or overfills its queue."""
+        return self._strikes < _STRIKES
+
+    def take(self, seconds: float) -> list[float]:
+        while True:
+            held: list[bool] = []
+            gated = self.queued
+            with collector_paused():
+                end = self._now() + seconds
+                lead_in = int(self._wall < _LEAD_IN_BELOW)  # a rival may have run since
+                while len(held) <= lead_in or self._now() < end:
+                    held.append(self._call(gated=gated))
+            # A call that outlasted its gate has Python's delays in it.
+            valid = [i >= lead_in and (was_held or not gated) for i, was_held in enumerate(held)]
+            if samples := self._read(valid, gated=gated):
+                return samples
+
+    def _call(self, *, gated: bool) -> bool:
+        subject, gate = self._subject, self._gate
+        index = next(subject.order)
+        if subject.prepare:
+            self._untimed()
+            subject.prepare(index)
+            gate.drain()
+        gate.close(0.002 + 3 * self._wall if gated else 0)
+        try:
+            value = self._timed(subject.calls[index])
+        finally:
+            gate.open()
+        if subject.wait:
+            subject.wait(value)
+        gate.drain()
+        held = not gate.gave_up()
+        if self.queued:
+            self._strikes = 0 if held else self._strikes + 1
+        return held
+
+    def _untimed(self) -> None:  # noqa: B027
+        """Work that must not count is about to start."""
+
+    @abstractmethod
+    def _timed(self, call: Callable[[], object]) -> object:
+        """Make the call, behind the closed gate."""
+
+    @abstractmethod
+    def _read(self, valid: list[bool], *, gated: bool) -> list[float]:
+        """The times of the valid ones among the calls since the last reading."""

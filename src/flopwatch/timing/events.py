@@ -1,0 +1,49 @@
+"""Timing by CUDA events around a gated call: the fallback where CUPTI cannot be used."""
+
+from collections.abc import Callable
+from typing import Any, Protocol
+
+from flopwatch.timing.device import Gate, GatedWatch
+from flopwatch.timing.subject import Subject
+
+_SHORTEST_KERNEL = 0.5e-6
+
+
+class EventGate(Gate, Protocol):
+    def mark_end(self) -> None:
+        """Record an event behind the work queued so far, on every stream."""
+
+    def elapsed(self) -> float:
+        """The seconds from the gate's end to that event. Valid after `drain`."""
+
+
+class EventWatch(GatedWatch):
+    """`overhead` is what the events add to a kernel of known length. It is taken off."""
+
+    timer = "events"
+
+    def __init__(
+        self, subject: Subject, gate: EventGate, wall: float, overhead: float, **clock: Any
+    ) -> None:
+        super().__init__(subject, gate, wall, **clock)
+        self._events, self._overhead = gate, overhead
+        self._times: list[float] = []
+
+    @property
+    def uncertainty(self) -> float:
+        """A call that cannot be queued ahead has its launches' delays in its time."""
+        return 2e-6 if self.queued else 30e-6
+
+    def _timed(self, call: Callable[[], object]) -> object:
+        value = call()
+        self._events.mark_end()
+        return value
+
+    def _call(self, *, gated: bool) -> bool:
+        held = super()._call(gated=gated)
+        self._times.append(max(self._events.elapsed() - self._overhead, _SHORTEST_KERNEL))
+        return held
+
+    def _read(self, valid: list[bool], *, gated: bool) -> list[float]:  # noqa: ARG002
+        times, self._times = self._times, []
+        return [seconds for seconds, counts in zip(times, valid, strict=True) if counts]

@@ -1,0 +1,48 @@
+"""What is timed, and what a stopwatch must do."""
+
+import contextlib
+import gc
+import itertools
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Protocol
+
+Clock = Callable[[], float]
+"""Seconds from any fixed moment."""
+
+
+@dataclass
+class Subject:
+    """One contender's calls, one for each set of arguments."""
+
+    calls: Sequence[Callable[[], object]]
+    order: Iterator[int] = field(default_factory=lambda: itertools.repeat(0))
+    """The set to use next. Rivals that share sets share this, so none finds a set still cached."""
+    wait: Callable[[object], None] | None = None
+    """Given a call's value, returns when the work behind it is done."""
+    prepare: Callable[[int], None] | None = None
+    """Runs untimed before each call, given the set's number: restores it, or empties the cache."""
+
+
+class Stopwatch(Protocol):
+    timer: str
+    """The clock's name in results."""
+    turn: float
+    """The shortest turn worth taking, in seconds."""
+    uncertainty: float
+    """How many seconds a call's time may be off by, through the clock alone."""
+
+    def take(self, seconds: float) -> list[float]:
+        """Call for about this long, and at least once. Returns samples of one call's time."""
+
+
+@contextlib.contextmanager
+def collector_paused() -> Iterator[None]:
+    """Keep the garbage collector's pauses out of a turn. Between turns it runs as before."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()

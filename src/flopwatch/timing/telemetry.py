@@ -1,0 +1,53 @@
+"""A card's clocks, power and temperature over a measurement."""
+
+import time
+from typing import Any, Protocol
+
+from flopwatch.devices.nvml import Reading
+from flopwatch.timing.subject import Clock
+
+_SERIES = ("sm_clock", "memory_clock", "power", "temperature", "memory_used")
+
+
+class Source(Protocol):
+    def read(self) -> Reading: ...
+
+    def energy(self) -> float | None: ...
+
+    def processes(self) -> int | None: ...
+
+
+class Recorder:
+    """Reads a sensor when offered the chance, between turns, so that no thread is needed."""
+
+    def __init__(
+        self, sensor: Source, period: float = 0.02, now: Clock = time.perf_counter
+    ) -> None:
+        self._sensor, self._period, self._now = sensor, period, now
+        self._start = self._due = now()
+        self._readings: list[tuple[float, Reading]] = []
+
+    def offer(self) -> None:
+        if self._now() >= self._due:
+            self._read()
+
+    def _read(self) -> None:
+        asked = self._now()
+        self._readings.append((asked - self._start, self._sensor.read()))
+        cost = self._now() - asked
+        self._due = asked + max(self._period, 10 * cost, (asked - self._start) / 50)
+
+    def finish(self) -> dict[str, Any]:
+        """A result's `telemetry`."""
+        self._read()
+        readings = [reading for _, reading in self._readings]
+        processes = self._sensor.processes()
+        known = [reading.throttle for reading in readings if reading.throttle is not None]
+        return {
+            "time": [moment for moment, _ in self._readings],
+            **{name: [getattr(reading, name) for reading in readings] for name in _SERIES},
+            "throttle": sorted({reason for reasons in known for reason in reasons})
+            if known
+            else None,
+            "other_processes": processes - 1 if processes else None,
+        }

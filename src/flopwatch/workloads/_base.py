@@ -1,0 +1,95 @@
+"""What a workload must offer the runner."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from flopwatch.backends._base import Backend, Stored
+from flopwatch.checking.bench import Bench
+from flopwatch.checking.bounds import Judgement
+
+Params = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Options:
+    """The command line's choices of cases, as typed. None asks for the workload's default."""
+
+    dtypes: str | None = None
+    shapes: str | None = None
+
+
+class Layout(NamedTuple):
+    shape: tuple[int, ...]
+    dtype: str
+
+
+class Count(NamedTuple):
+    """The work in one call, and the arithmetic whose peak applies."""
+
+    flops: float | None
+    bytes: float | None
+    precision: str | None
+
+
+class Data(NamedTuple):
+    """One set of a case's arrays, which all its contenders share."""
+
+    inputs: Sequence[Stored]
+    outputs: Sequence[Stored]
+
+
+@dataclass
+class Contender:
+    backend: Backend
+    bind: Callable[[Data], Callable[[], Any]]
+    """Makes the call to be timed. Whatever `bind` does itself is not timed."""
+    returns_answer: bool = False
+    """If so, the answer is the call's value and not the outputs."""
+    variant: str | None = None
+    note: str | None = None
+    precision: str | None = None
+    """The arithmetic that it uses, if not the case's."""
+
+
+class Workload(ABC):
+    name: str
+    caller_matters = False
+    """Is a launch-bound case worth a warning?"""
+
+    @abstractmethod
+    def cases(self, options: Options, device: str) -> list[Params]:
+        """Raises `InputError` for a bad option."""
+
+    @abstractmethod
+    def backends(self, device: str) -> Sequence[str]:
+        """The backends that race by default."""
+
+    @abstractmethod
+    def layouts(self, params: Params) -> tuple[list[Layout], list[Layout]]:
+        """Of the inputs, which are filled with seeded random values, and of the outputs."""
+
+    @abstractmethod
+    def count(self, params: Params) -> Count: ...
+
+    @abstractmethod
+    def contender(self, backend: str, params: Params, device: str) -> Contender:
+        """Raises `UnavailableError` for a pairing that cannot run."""
+
+    @abstractmethod
+    def judge(
+        self, params: Params, data: Data, bench: Bench
+    ) -> Callable[[Sequence[Stored]], Judgement]:
+        """A function that judges an answer to these inputs."""
+
+    def smaller(self, params: Params) -> list[Params]:  # noqa: ARG002
+        """Growing cases like this one, from which to foresee an absurdly long call."""
+        return []
+
+    def variants(self, params: Params, device: str) -> list[Contender]:  # noqa: ARG002
+        """Our kernel's variants, for `--autotune`."""
+        return []
+
+    def keep(self, params: Params, device: str, variant: str) -> None:  # noqa: B027
+        """Remember the fastest of `variants`."""

@@ -1,0 +1,45 @@
+import os
+import subprocess
+import sys
+
+import pytest
+from hypothesis import settings
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
+settings.load_profile("seeded")
+
+pytest_plugins = ["pytester"]
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu"):
+        from flopwatch.devices.gpu import find_gpus
+
+        cards, reason = find_gpus()
+        if not cards:
+            pytest.skip(f"needs a GPU: {reason}")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_cache(tmp_path_factory):
+    """Tests neither read nor change the user's builds and tuning choices."""
+    os.environ["FLOPWATCH_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+
+
+@pytest.fixture
+def cli(tmp_path):
+    """Runs the real program in an empty folder. No input may produce a traceback."""
+
+    def run(*words, **environment):
+        done = subprocess.run(
+            [sys.executable, "-m", "flopwatch", *map(str, words)],
+            cwd=tmp_path,
+            env=os.environ | environment,
+            capture_output=True,
+            text=True,
+            timeout=300,
+        )
+        assert "Traceback" not in done.stderr, done.stderr
+        return done
+
+    return run
