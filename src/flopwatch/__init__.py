@@ -26,7 +26,7 @@ __all__ = [
 ]
 
 # Names load on first use, so that `import flopwatch` and `flopwatch --help` stay quick.
-_PACKAGES = {"kernels"}
+_PACKAGES = {"hat", "kernels"}
 _HOMES = {
     "FailedError": "errors",
     "FlopwatchError": "errors",
@@ -34,6 +34,8 @@ _HOMES = {
     "Result": "results.result",
     "Run": "results.run",
     "UnavailableError": "errors",
+    "compare": "results.comparison",
+    "Comparison": "results.comparison",
     "load": "results.run",
     "measure": "runner.measure",
     "race": "runner.measure",

@@ -50,7 +50,7 @@ def _decode(data: bytes) -> str:
 
 
 def write_atomically(path: Path, data: bytes) -> None:
-    """Replace the file in one step, so that readers and rival writers see it whole or not at all."""
+    """Replace the file in one step, so that others see it whole or not at all."""
     if path.exists() and not path.is_file():  # a pipe or a device, such as /dev/stdout
         path.write_bytes(data)
         return

@@ -47,7 +47,9 @@ def assert_right(out, a, b, what=""):
 
 @pytest.mark.parametrize("op", ["NN", "NT", "TN", "TT"])
 @pytest.mark.parametrize("dtype", DTYPES)
-@pytest.mark.parametrize("shape", [(24, 1000, 712), (1203, 35, 521), (136, 520, 1096), (2100, 1416, 328)])
+@pytest.mark.parametrize(
+    "shape", [(24, 1000, 712), (1203, 35, 521), (136, 520, 1096), (2100, 1416, 328)]
+)
 def test_every_variant(shape, dtype, op, path):
     m, n, k = shape
     a, b, out = matrix(m, k, dtype, op[0]), matrix(k, n, dtype, op[1]), matrix(m, n, dtype)
@@ -93,7 +95,15 @@ def test_broadcast_inputs(dtype):
 
 @pytest.mark.parametrize("positive", [False, True])
 @pytest.mark.parametrize(
-    "shape", [(16, 1760, 1760), (128, 4096, 4096), (8457, 35, 2048), (2048, 2048, 2048), (512, 512, 64), (256, 256, 65536)]
+    "shape",
+    [
+        (16, 1760, 1760),
+        (128, 4096, 4096),
+        (8457, 35, 2048),
+        (2048, 2048, 2048),
+        (512, 512, 64),
+        (256, 256, 65536),
+    ],
 )
 def test_float32_is_as_accurate_as_cublas(shape, positive, path):
     m, n, k = shape
@@ -114,7 +124,9 @@ def test_float32_keeps_its_range(axis, path):
         a *= (scale := torch.logspace(-15, 15, 1024, device="cuda"))
         b /= scale[:, None]
     expected, along = a.double() @ b.double(), 0 if axis == "columns" else 1
-    ours, theirs = ((c - expected).norm(dim=along) / expected.norm(dim=along) for c in (matmul(a, b), a @ b))
+    ours, theirs = (
+        (c - expected).norm(dim=along) / expected.norm(dim=along) for c in (matmul(a, b), a @ b)
+    )
     assert ours.max() <= max(2 * theirs.max(), 3e-7)
 
 

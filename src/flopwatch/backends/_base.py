@@ -12,6 +12,8 @@ import numpy as np
 
 from flopwatch.errors import UnavailableError, describe
 
+SCALAR = 0.75
+"""The factor in the `memory` workload's kernels."""
 STAND_INS = {"bfloat16": "int16", "float8": "uint8"}
 """NumPy and CuPy lack these dtypes, so a `Stored` holds their bits as integers."""
 
@@ -40,6 +42,8 @@ class Backend:
     devices: tuple[str, ...] = ("cpu", "cuda")
     extra: str | None = None
     """Our extra that installs it."""
+    writes_out = True
+    """False if its arrays cannot change, so that its functions' answers are their values."""
 
     # ---- The library
 
@@ -98,6 +102,15 @@ class Backend:
     def matmul(self, case: Gemm, device: str) -> Callable[[Any, Any, Any], Any]:  # noqa: ARG002
         """A function of a, b and out that returns the product, in `out` if the library can."""
         raise UnavailableError(f"{self.name} has no {case.dtype} GEMM; leave it out of --backend")
+
+    def stream(self, kernel: str, dtype: str, device: str) -> Callable[..., Any]:  # noqa: ARG002
+        """One of the `memory` workload's kernels, as a function of its inputs and `out`.
+
+        `copy` is a, `scale` is SCALAR a, `add` is a + b, `triad` is a + SCALAR b, and `write`, which
+        has no input, is SCALAR. `dot` and `read` are the sums of a b and of a; their `out` has no axes.
+        It returns the answer, in `out` if the library can.
+        """
+        raise UnavailableError(f"{self.name} has no {kernel} kernel; leave it out of --backend")
 
     # ---- For users' arrays
 

@@ -1,6 +1,9 @@
-"""Copying NumPy and CuPy arrays with their layout."""
+"""What NumPy and CuPy do alike: copying arrays with their layout, and streaming through them."""
 
+from collections.abc import Callable
 from typing import Any
+
+from flopwatch.backends._base import SCALAR
 
 _ALIGNMENT = 256
 
@@ -30,3 +33,16 @@ def distinct(shape: tuple[int, ...], strides: tuple[int, ...]) -> tuple[Any, ...
     """An index that takes each broadcast axis once."""
     pairs = zip(shape, strides, strict=True)
     return (*(slice(0, 1) if n > 1 and not stride else slice(None) for n, stride in pairs), ...)
+
+
+def streams(xp: Any, triad: Callable[..., Any]) -> dict[str, Callable[..., Any]]:
+    """The functions of `Backend.stream`."""
+    return {
+        "copy": lambda a, out: xp.copyto(out, a),
+        "scale": lambda a, out: xp.multiply(a, SCALAR, out),
+        "add": xp.add,
+        "triad": triad,
+        "dot": xp.dot,
+        "read": lambda a, out: a.sum(out=out),
+        "write": lambda out: out.fill(SCALAR),
+    }

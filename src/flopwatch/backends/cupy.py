@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from flopwatch.backends import _strided
-from flopwatch.backends._base import Backend, Gemm, Stored
+from flopwatch.backends._base import SCALAR, Backend, Gemm, Stored
 from flopwatch.devices.gpu import gpu, gpu_index
 from flopwatch.errors import UnavailableError
 
@@ -46,6 +46,10 @@ class CuPy(Backend):
         if case.dtype in {"float64", "float32", "tf32", "float16", "int32"}:
             return self.lib.dot  # type: ignore[no-any-return]
         return super().matmul(case, device)
+
+    def stream(self, kernel: str, dtype: str, device: str) -> Callable[..., Any]:  # noqa: ARG002
+        triad = self.lib.ElementwiseKernel("T a, T b", "T c", f"c = a + T({SCALAR}) * b", "triad")
+        return _strided.streams(self.lib, triad)[kernel]
 
     def owns(self, value: Any) -> bool:
         return isinstance(value, self.lib.ndarray)

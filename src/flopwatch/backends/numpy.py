@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from flopwatch.backends import _strided
-from flopwatch.backends._base import Backend, Gemm, Stored
+from flopwatch.backends._base import SCALAR, Backend, Gemm, Stored
 
 
 class NumPy(Backend):
@@ -24,6 +24,12 @@ class NumPy(Backend):
         if case.dtype in {"float64", "float32", "float16", "int32"}:
             return np.matmul
         return super().matmul(case, device)
+
+    def stream(self, kernel: str, dtype: str, device: str) -> Callable[..., Any]:  # noqa: ARG002
+        def triad(a: Any, b: Any, out: Any) -> Any:  # NumPy has no single pass for it
+            return np.add(a, np.multiply(b, SCALAR, out), out)
+
+        return _strided.streams(np, triad)[kernel]
 
     def owns(self, value: Any) -> bool:
         return isinstance(value, np.ndarray)

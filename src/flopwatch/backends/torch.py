@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from flopwatch.backends import _strided
-from flopwatch.backends._base import STAND_INS, Backend, Gemm, Stored
+from flopwatch.backends._base import SCALAR, STAND_INS, Backend, Gemm, Stored
 from flopwatch.devices.gpu import gpu_index
 from flopwatch.errors import UnavailableError
 
@@ -73,6 +73,19 @@ class Torch(Backend):
         if dtype == "float8" and (op != "NT" or n % 16 or k % 16 or capability < (8, 9)):
             return "op NT, n and k that are multiples of 16, and compute capability 8.9"
         return None
+
+    def stream(self, kernel: str, dtype: str, device: str) -> Callable[..., Any]:  # noqa: ARG002
+        torch = self.lib
+        functions: dict[str, Callable[..., Any]] = {
+            "copy": lambda a, out: out.copy_(a),
+            "scale": lambda a, out: torch.mul(a, SCALAR, out=out),
+            "add": lambda a, b, out: torch.add(a, b, out=out),
+            "triad": lambda a, b, out: torch.add(a, b, alpha=SCALAR, out=out),
+            "dot": lambda a, b, out: torch.dot(a, b, out=out),
+            "read": lambda a, out: torch.sum(a, 0, out=out),
+            "write": lambda out: out.fill_(SCALAR),
+        }
+        return functions[kernel]
 
     def owns(self, value: Any) -> bool:
         return isinstance(value, self.lib.Tensor)

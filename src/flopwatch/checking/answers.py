@@ -92,7 +92,7 @@ def _judge_part(name: str, got: Part, expected: Part, bounds: Bounds) -> Judgeme
         place = tally.worst.index[0]
     elif not (rtol or bounds.atol) and got.value.dtype.kind in "iu":
         # float64 cannot tell large integers apart.
-        place = next(iter(np.flatnonzero(got.value != expected.value)), None)
+        place = next(map(int, np.flatnonzero(got.value != expected.value)), None)
     if place is None and tally.too_coarse:
         place = int(np.nan_to_num(abs(got.value - expected.value)).argmax())
     if place is not None:
@@ -126,12 +126,12 @@ def _compare(got: np.ndarray, expected: np.ndarray, rtol: float, atol: float | N
 def _typical(values: np.ndarray, pieces: list[slice], wide: type) -> float:
     """The root mean square, unless a few huge values (a mask's -1e30) would excuse all others."""
     stride = max(1, values.size // 65536) | 1
-    sample = abs(values[::stride].astype(wide))
+    sample: np.ndarray = abs(values[::stride].astype(wide))
     sample = sample[np.isfinite(sample) & (sample > 0)]
     cap = 1e3 * float(np.quantile(sample, 0.1)) if sample.size else math.inf
     squares = 0.0
     unit = cap if math.isfinite(cap) else 1.0
     for piece in pieces:
-        sizes = np.nan_to_num(abs(values[piece].astype(wide)), posinf=0)
+        sizes: np.ndarray = np.nan_to_num(abs(values[piece].astype(wide)), posinf=0)
         squares += float(((sizes / unit) ** 2).sum())
     return min(unit * math.sqrt(squares / max(values.size, 1)), cap)

@@ -2,6 +2,7 @@
 
 import functools
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -26,8 +27,10 @@ def _float8_values() -> np.ndarray:
 
 
 class Bench:
-    def __init__(self, device: str) -> None:
-        self.device = device
+    """`alive` is called now and then during long work."""
+
+    def __init__(self, device: str, alive: Callable[[], None] = lambda: None) -> None:
+        self.device, self.alive = device, alive
         self.backend = all_backends()["numpy" if device == "cpu" else "cupy"]
         self.backend.require(device)
         self.xp = self.backend.lib
@@ -48,12 +51,20 @@ class Bench:
         return copy
 
     def randomize(self, stored: Stored, seed: int) -> None:
-        """Fill with standard normal values, or with integers from -128 to 127."""
+        """Fill with standard normal values, integers from -128 to 127, or, if unsigned, bytes."""
         xp, (array, dtype) = self.xp, stored
         source = np.random.default_rng(seed) if xp is np else self._device_generator(seed)
         flat = array.reshape(-1)
         for start in range(0, flat.size, 2**24):
             part = flat[start : start + 2**24]
+            self.alive()
+            if dtype.startswith("uint"):
+                part[...] = (
+                    source.random(part.size, dtype="float32") * 256
+                    if xp is np
+                    else source.randint(0, 256, part.size)
+                )
+                continue
             wide = dtype == "float64"
             values = source.standard_normal(part.size, dtype="float64" if wide else "float32")
             part[...] = self._narrow(values, dtype)
@@ -85,10 +96,10 @@ class Bench:
         return array.astype(xp.float64)
 
     def poison(self, stored: Stored) -> None:
-        """Fill with what no right answer holds: NaN, or the type's lowest integer."""
+        """Fill with what no right answer holds: NaN, the lowest integer, or a fixed byte."""
         array, dtype = stored
         if "int" in dtype:
-            array.fill(np.iinfo(dtype).min)
+            array.fill(np.iinfo(dtype).min or 0xA5)
         else:
             array.fill({"bfloat16": 0x7FC0, "float8": 0x7F}.get(dtype, np.nan))
 

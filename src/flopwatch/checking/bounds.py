@@ -93,7 +93,7 @@ class Tally:
 
     @property
     def too_coarse(self) -> bool:
-        """Is the answer as a whole less accurate than allowed? Lucky cancellation does not count."""
+        """Is the whole answer less accurate than allowed? Chance cancellation does not count."""
         scale = max(self._size, self._count if self._typical else 0)
         return self._judges_norm and not self._off <= self.rtol**2 * scale
 

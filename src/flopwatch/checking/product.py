@@ -36,9 +36,11 @@ class ProductJudge:
 
         folded = bench.xp.empty((k, self._width))
         for rows in _pieces(k, n):
+            bench.alive()
             folded[rows] = self._fold(bench.widen(b.array[rows], b.dtype))
         self._expected = bench.xp.empty((m, self._width))
         for rows in _pieces(m, max(k, self._width)):
+            bench.alive()
             self._expected[rows] = bench.widen(a.array[rows], a.dtype).dot(folded)
 
     def _fold(self, block: Any) -> Any:

@@ -1,6 +1,8 @@
 """The command line. Commands import what they need when they run, so that --help is quick."""
 
+import importlib
 import os
+import pkgutil
 import signal
 import sys
 from typing import Annotated
@@ -8,7 +10,6 @@ from typing import Annotated
 import typer
 
 from flopwatch import __version__
-from flopwatch.cli import info, run
 from flopwatch.cli.common import BAD_INPUT, INTERRUPTED, tell
 from flopwatch.errors import FlopwatchError
 
@@ -19,8 +20,11 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-app.command()(run.run)
-app.command()(info.info)
+
+# Each module here that has `register(app)` adds its commands.
+for _file in pkgutil.iter_modules(__path__):
+    if _register := getattr(importlib.import_module(f"{__name__}.{_file.name}"), "register", None):
+        _register(app)
 
 
 def _print_version(asked: bool) -> None:

@@ -30,3 +30,7 @@ def info(
         print(machine_text(machine, common.terminal_width()))
         if reason:
             print(f"\nNo usable GPU: {reason}.")
+
+
+def register(app: typer.Typer) -> None:
+    app.command()(info)

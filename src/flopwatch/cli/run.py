@@ -115,3 +115,7 @@ def run(
     for remark in remarks:
         common.tell(remark)
     raise typer.Exit(common.exit_status(meet.run))
+
+
+def register(app: typer.Typer) -> None:
+    app.command()(run)

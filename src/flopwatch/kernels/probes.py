@@ -33,7 +33,7 @@ class Probes:
             host = check(cu.cuMemHostAlloc(8, cu.CU_MEMHOSTALLOC_DEVICEMAP))
             mapped = ctypes.c_void_p(int(check(cu.cuMemHostGetDevicePointer(host, 0))))
         self._flags = (ctypes.c_uint32 * 2).from_address(int(host))
-        self._flags[:] = 0, 0
+        self._flags[:] = [0, 0]
         arguments = [mapped, self._ticket, self._patience]
         self._gate = Launch(load(SOURCE, "flopwatch_gate", device), (1,), 1, arguments)
 

@@ -82,12 +82,12 @@ def _gpu(device: Mapping[str, Any]) -> Facts:
     ecc = {True: "on", False: "off"}.get(device.get("ecc"), _UNKNOWN)  # type: ignore[arg-type]
     if device.get("ecc"):
         ecc += f", {_number(device.get('ecc_uncorrected_errors'))} uncorrected errors"
+    bandwidth = _number(device.get("bandwidth"), 1e9, " GB/s")
     links = f"{of_most('nvlinks_active', 'nvlinks')} links active"
     return {
         "UUID": text("uuid"),
         "capability": f"{text('compute_capability')}, {_number(device.get('sms'))} SMs",
-        "memory": f"{_size(device.get('memory'))} at {_number(device.get('bandwidth'), 1e9, ' GB/s')}, "
-        f"L2 {_size(device.get('l2'))}",
+        "memory": f"{_size(device.get('memory'))} at {bandwidth}, L2 {_size(device.get('l2'))}",
         "driver": f"{text('driver')}, CUDA {text('cuda')}",
         "temperature": _number(device.get("temperature"), 1, " °C"),
         "power": of_most("power", "power_limit", 1, " W"),

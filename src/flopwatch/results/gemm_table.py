@@ -125,7 +125,7 @@ def _columns(
     subsets: list[list[Shape]],
     scale: float,
 ) -> Iterator[_Filled]:
-    """Each contender's rates, with its ratio as soon as both it and the baseline have been shown."""
+    """Each contender's rates, with its ratio as soon as the baseline has been shown too."""
     base = baseline(lineup)
     rates = {
         name: {shape: r.rate for shape, r in series.items() if r.rate}

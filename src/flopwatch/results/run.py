@@ -28,7 +28,9 @@ class Run:
     ) -> None:
         self.results = list(results)
         known = (result.machine for result in self.results if result.machine)
-        self.machine = machine or next(known, {"host": None, "devices": [], "libraries": {}})
+        self.machine: dict[str, Any] = machine or next(
+            known, {"host": None, "devices": [], "libraries": {}}
+        )
         self.created: str | None = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
         self.extra: dict[str, Any] = {}
         """Keys of a file that this version does not know. They are written back."""

@@ -3,7 +3,7 @@
 import html
 import itertools
 import textwrap
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 from rich.cells import cell_len
@@ -67,11 +67,7 @@ def _lines(table: Table, width: int) -> Iterator[str]:
     for group in groups:
         widths[group[0]] += max(0, cell_len(table.columns[group[0]].group) - span(group))
 
-    parts: list[list[list[int]]] = [[]]
-    for group in groups:
-        if parts[-1] and span(itertools.chain(range(keys), *parts[-1], group)) > width:
-            parts.append([])
-        parts[-1].append(group)
+    parts = _split(groups, lambda indexes: span([*range(keys), *indexes]) <= width)
 
     yield from textwrap.wrap(printable(table.title), width)
     for number, part in enumerate(parts):
@@ -95,6 +91,15 @@ def _lines(table: Table, width: int) -> Iterator[str]:
         yield from textwrap.wrap(
             printable(note), width, subsequent_indent="  ", break_on_hyphens=False
         )
+
+
+def _split(groups: list[list[int]], fits: Callable[[Iterable[int]], bool]) -> list[list[list[int]]]:
+    parts: list[list[list[int]]] = [[]]
+    for group in groups:
+        if parts[-1] and not fits(itertools.chain(*parts[-1], group)):
+            parts.append([])
+        parts[-1].append(group)
+    return parts
 
 
 def _over(name: str, width: int) -> str:

@@ -43,7 +43,7 @@ class CachePlan:
 
 
 def plan_cache(site: Site, cache: str | None, touched: int, held: int) -> CachePlan:
-    """One set of arguments has `touched` bytes in use and takes `held`; 0 if it cannot be copied."""
+    """A set of arguments has `touched` bytes in use and takes `held`; 0 if it cannot be copied."""
     if (cache or site.default_cache) == "warm":
         return CachePlan("warm")
     sets = sets_to_rotate(touched, held, site.limits(None).cache, site.free_memory() // 2)
@@ -80,7 +80,7 @@ def time_entries(
     with _flushed([entry.subject for entry in entries], site, plan) as subjects:
         with site.watches(subjects, budget.seconds) as watched:
             watches = [e.watch or watch for e, (watch, _) in zip(entries, watched, strict=True)]
-            recorder = site.sensor and Recorder(site.sensor)
+            recorder = Recorder(site.sensor) if site.sensor else None
 
             def before_turn(index: int) -> None:
                 on_turn(entries[index])
@@ -90,7 +90,7 @@ def time_entries(
                     recorder.offer()
 
             sampled = sample(watches, budget, before_turn=before_turn)
-            telemetry = recorder and recorder.finish()
+            telemetry = recorder.finish() if recorder else None
             crowded = crowding.share() if crowding else 0.0
             for index, entry in enumerate(entries):
                 _fill(entry.result, sampled[index], watches[index], watched[index][1])

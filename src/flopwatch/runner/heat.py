@@ -9,6 +9,8 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from flopwatch.backends import owner
 from flopwatch.backends._base import Stored
 from flopwatch.checking.bench import Bench, itemsize
@@ -60,6 +62,7 @@ class Heat:
 class _Runner:
     result: Result
     contender: Contender
+    wait: Callable[[Any], None] | None = None
 
 
 def run_heat(pulse: Pulse, heat: Heat) -> list[Result]:
@@ -83,7 +86,7 @@ class _Race:
     def __init__(self, heat: Heat, pulse: Pulse) -> None:
         self._heat, self._pulse = heat, pulse
         self._workload = all_workloads()[heat.workload]
-        self._bench = Bench(heat.device)
+        self._bench = Bench(heat.device, pulse.again)
         self._site = site_for(heat.device)
         inputs, outputs = self._workload.layouts(heat.params)
         self._bytes = sum(math.prod(shape) * itemsize(dtype) for shape, dtype in inputs + outputs)
@@ -156,7 +159,7 @@ class _Race:
             try:
                 call = workload.contender(backend, params, heat.device).bind(self._make(params))
                 seconds = min(self._time_once(call)[0] for _ in range(2))
-            except Exception:  # noqa: BLE001  (a user's function may take only its own shape)
+            except Exception:  # noqa: BLE001 (it may take only its own shape)
                 return
             foreseen = seconds * flops / (workload.count(params).flops or 1)
             if foreseen <= heat.settings.longest_call or seconds > _TELLING_PROBE:
@@ -172,19 +175,17 @@ class _Race:
             [self._bench.empty(*each) for each in part] for part in self._workload.layouts(params)
         )
         data = Data(inputs, outputs)
-        self._fill(data, _SEEDS[0])
+        self._workload.fill(params, data, self._bench, _SEEDS[0])
         return data
 
     def _fill(self, data: Data, seed: int) -> None:
-        for position, stored in enumerate(data.inputs):
-            self._pulse.again()
-            self._bench.randomize(stored, seed + position)
+        self._workload.fill(self._heat.params, data, self._bench, seed)
 
     def _time_once(self, call: Callable[[], Any]) -> tuple[float, Any]:
         self._site.drain()
         start = time.perf_counter()
         value = call()
-        if (library := owner(value)) and (wait := library.waiter(value)):
+        if wait := _waiter(value):
             wait(value)
         self._site.drain()
         return time.perf_counter() - start, value
@@ -220,6 +221,7 @@ class _Race:
             with self._blaming(result):
                 seconds, value = self._time_once(contender.bind(data))
                 result.first_call_seconds = result.first_call_seconds or seconds
+                runner.wait = _waiter(value)
                 answer = self._returned(value) if contender.returns_answer else data.outputs
                 judgement = judge_answer(answer)
                 if judgement.fault and seed != _SEEDS[0]:
@@ -233,6 +235,8 @@ class _Race:
                 self._fill(data, seed)
 
     def _returned(self, value: Any) -> list[Stored]:
+        if isinstance(value, np.generic):
+            value = np.asarray(value)
         library = owner(value)
         if library is None or library.device_of(value) != self._heat.device:
             kind = type(value).__name__
@@ -254,8 +258,10 @@ class _Race:
             result.variant, result.note = contender.variant, contender.note
             if result.ok:
                 calls = [contender.bind(data) for data in sets]
-                work = Work(count.flops, count.bytes, contender.precision or count.precision)
-                subject = Subject(calls, order, _wait_if_lazy if contender.returns_answer else None)
+                work = Work(
+                    count.flops, count.bytes, contender.precision or count.precision, count.amount
+                )
+                subject = Subject(calls, order, runner.wait)
                 entries.append(Entry(result, subject, work))
                 if self._heat.device == "cpu":
                     result.threads = int(os.environ.get("OMP_NUM_THREADS", "0")) or None
@@ -288,7 +294,6 @@ class _Race:
         self._pulse("")
 
 
-def _wait_if_lazy(value: Any) -> None:
-    """A user's GEMM may answer with a JAX array."""
-    if hasattr(value, "block_until_ready"):
-        value.block_until_ready()
+def _waiter(value: Any) -> Callable[[Any], None] | None:
+    library = owner(value)
+    return library.waiter(value) if library else None

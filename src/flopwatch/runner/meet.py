@@ -58,7 +58,7 @@ class Meet:
         self.run = Run(machine=describe_machine([gpu(i) for i in indexes if i is not None]))
 
     def hold(self, on_start: Callable[[Heat], None] = lambda _heat: None) -> None:
-        """Each repeat goes through all the heats in a fresh worker, so repeats lie apart in time."""
+        """Each repeat runs all the heats in a fresh worker, so repeats lie apart in time."""
         try:
             self._load_user_functions()
             for _ in range(self._repeat):

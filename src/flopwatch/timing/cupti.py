@@ -92,7 +92,7 @@ def tracing(spin: Callable[[float], None]) -> Iterator[Tracer]:
             for kind in _KINDS:
                 cupti.activity_enable(cupti.ActivityKind[kind])
                 stack.callback(cupti.activity_disable, cupti.ActivityKind[kind])
-        except Exception as error:  # its own errors, and whatever loading the library raises
+        except Exception as error:  # noqa: BLE001 (loading the library can raise anything)
             with contextlib.suppress(Exception):
                 stack.close()
             raise UnavailableError(f"CUPTI does not start ({error})") from None

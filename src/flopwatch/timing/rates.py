@@ -15,10 +15,14 @@ class Work:
     """Read plus written."""
     precision: str | None = None
     """The arithmetic whose peak applies."""
+    counted: tuple[float, str] | None = None
+    """What the rate counts and its unit, if neither of the above."""
 
     @property
     def amount(self) -> tuple[float, str] | None:
         """What the rate counts, and its unit."""
+        if self.counted:
+            return self.counted
         if self.flops:
             return self.flops, "FLOP/s"
         return (self.bytes, "B/s") if self.bytes else None

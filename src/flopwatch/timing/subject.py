@@ -29,8 +29,10 @@ class Stopwatch(Protocol):
     """The clock's name in results."""
     turn: float
     """The shortest turn worth taking, in seconds."""
-    uncertainty: float
-    """How many seconds a call's time may be off by, through the clock alone."""
+
+    @property
+    def uncertainty(self) -> float:
+        """How many seconds a call's time may be off by, through the clock alone."""
 
     def take(self, seconds: float) -> list[float]:
         """Call for about this long, and at least once. Returns samples of one call's time."""

@@ -97,8 +97,9 @@ def _launch_bound(result: Result, facts: Circumstances) -> str | None:
 def _cache_resident(result: Result, facts: Circumstances) -> str | None:
     if result.unit != "B/s" or not fits_in_cache(result, facts.limits):
         return None
+    moved, cache = quantity(result.bytes or 0, "B"), quantity(facts.limits.cache, "B")
     return (
-        f"The {quantity(result.bytes or 0, 'B')} moved fit in the {quantity(facts.limits.cache, 'B')} "
+        f"The {moved} moved fit in the {cache} "
         "cache, so this is the cache's bandwidth. For memory's, use a cold cache or more data."
     )
 

@@ -18,6 +18,11 @@ class Options:
 
     dtypes: str | None = None
     shapes: str | None = None
+    sizes: tuple[int, ...] | None = None
+    """`--size`, already parsed: elements, messages, nonces or bytes, as the workload counts."""
+    message_bytes: int | None = None
+    widths: str | None = None
+    batch: int | None = None
 
 
 class Layout(NamedTuple):
@@ -31,6 +36,8 @@ class Count(NamedTuple):
     flops: float | None
     bytes: float | None
     precision: str | None
+    amount: tuple[float, str] | None = None
+    """What the rate counts and its unit, if not `flops` or `bytes`: hashes, or payload."""
 
 
 class Data(NamedTuple):
@@ -55,6 +62,8 @@ class Contender:
 
 class Workload(ABC):
     name: str
+    options: tuple[str, ...] = ()
+    """The fields of `Options` that it reads."""
     caller_matters = False
     """Is a launch-bound case worth a warning?"""
 
@@ -68,7 +77,12 @@ class Workload(ABC):
 
     @abstractmethod
     def layouts(self, params: Params) -> tuple[list[Layout], list[Layout]]:
-        """Of the inputs, which are filled with seeded random values, and of the outputs."""
+        """Of the inputs and of the outputs."""
+
+    def fill(self, params: Params, data: Data, bench: Bench, seed: int) -> None:  # noqa: ARG002
+        """Give the inputs values that depend only on the seed."""
+        for position, stored in enumerate(data.inputs):
+            bench.randomize(stored, seed + position)
 
     @abstractmethod
     def count(self, params: Params) -> Count: ...

@@ -24,7 +24,7 @@ def user_function(name: str) -> Callable[..., Any]:
         names = (
             runpy.run_path(place) if place.endswith(".py") else vars(importlib.import_module(place))
         )
-    except (Exception, SystemExit) as error:
+    except (Exception, SystemExit) as error:  # noqa: BLE001
         raise InputError(
             f"--backend {name}: {place!r} does not load ({describe(error)}); "
             "name a module that Python can import from this folder."

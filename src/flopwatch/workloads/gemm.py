@@ -55,6 +55,7 @@ def _binder(
 
 class GemmWorkload(Workload):
     name = "gemm"
+    options = ("dtypes", "shapes")
 
     def cases(self, options: Options, device: str) -> list[Params]:
         on_cpu = device == "cpu"
@@ -92,7 +93,7 @@ class GemmWorkload(Workload):
         function = library.matmul(case, device)
         if backend == "flopwatch":
             return _own_contender(function, case, choice.choose(*self._product(params, device)))
-        return Contender(library, _binder(library, function, case.op))
+        return Contender(library, _binder(library, function, case.op), not library.writes_out)
 
     def judge(
         self, params: Params, data: Data, bench: Bench
