@@ -106,9 +106,9 @@ class Backend:
     def stream(self, kernel: str, dtype: str, device: str) -> Callable[..., Any]:  # noqa: ARG002
         """One of the `memory` workload's kernels, as a function of its inputs and `out`.
 
-        `copy` is a, `scale` is SCALAR a, `add` is a + b, `triad` is a + SCALAR b, and `write`, which
-        has no input, is SCALAR. `dot` and `read` are the sums of a b and of a; their `out` has no axes.
-        It returns the answer, in `out` if the library can.
+        `copy` is a, `scale` is SCALAR a, `add` is a + b, `triad` is a + SCALAR b, and `write`,
+        which has no input, is SCALAR. `dot` and `read` are the sums of a b and of a; their `out`
+        has no axes. It returns the answer, in `out` if the library can.
         """
         raise UnavailableError(f"{self.name} has no {kernel} kernel; leave it out of --backend")
 

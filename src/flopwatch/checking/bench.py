@@ -53,7 +53,7 @@ class Bench:
     def randomize(self, stored: Stored, seed: int) -> None:
         """Fill with standard normal values, integers from -128 to 127, or, if unsigned, bytes."""
         xp, (array, dtype) = self.xp, stored
-        source = np.random.default_rng(seed) if xp is np else self._device_generator(seed)
+        source: Any = np.random.default_rng(seed) if xp is np else self._device_generator(seed)
         flat = array.reshape(-1)
         for start in range(0, flat.size, 2**24):
             part = flat[start : start + 2**24]

@@ -44,7 +44,17 @@ def build(text: str, arguments: Sequence[str] = (), depends_on: str = "") -> byt
     with tempfile.TemporaryDirectory() as folder:
         source, target = Path(folder, "source.c"), Path(folder, "library.so")
         source.write_text(text, encoding="utf-8")
-        line = [*command, "-O3", "-shared", "-fPIC", "-pthread", "-o", target, source, *arguments]
+        line = [
+            *command,
+            "-O3",
+            "-shared",
+            "-fPIC",
+            "-pthread",
+            "-o",
+            str(target),
+            str(source),
+            *arguments,
+        ]
         done = subprocess.run(line, capture_output=True, text=True, errors="replace", check=False)
         if done.returncode:
             said = " ".join(done.stderr.split())[:500]

@@ -77,33 +77,35 @@ def time_entries(
     handover = Handover() if on_cpu and len(entries) > 1 else None
     crowding = Crowding() if on_cpu else None
 
-    with _flushed([entry.subject for entry in entries], site, plan) as subjects:
-        with site.watches(subjects, budget.seconds) as watched:
-            watches = [e.watch or watch for e, (watch, _) in zip(entries, watched, strict=True)]
-            recorder = Recorder(site.sensor) if site.sensor else None
+    with (
+        _flushed([entry.subject for entry in entries], site, plan) as subjects,
+        site.watches(subjects, budget.seconds) as watched,
+    ):
+        watches = [e.watch or watch for e, (watch, _) in zip(entries, watched, strict=True)]
+        recorder = Recorder(site.sensor) if site.sensor else None
 
-            def before_turn(index: int) -> None:
-                on_turn(entries[index])
-                if handover:
-                    handover(index)
-                if recorder:
-                    recorder.offer()
+        def before_turn(index: int) -> None:
+            on_turn(entries[index])
+            if handover:
+                handover(index)
+            if recorder:
+                recorder.offer()
 
-            sampled = sample(watches, budget, before_turn=before_turn)
-            telemetry = recorder.finish() if recorder else None
-            crowded = crowding.share() if crowding else 0.0
-            for index, entry in enumerate(entries):
-                _fill(entry.result, sampled[index], watches[index], watched[index][1])
-                if sustain_for:
-                    before_turn(index)
-                    entry.result.sustained = sustain(
-                        subjects[index],
-                        watches[index],
-                        sustain_for,
-                        drain=site.drain,
-                        sensor=site.sensor,
-                        alive=lambda entry=entry: on_turn(entry),  # type: ignore[misc]
-                    )
+        sampled = sample(watches, budget, before_turn=before_turn)
+        telemetry = recorder.finish() if recorder else None
+        crowded = crowding.share() if crowding else 0.0
+        for index, entry in enumerate(entries):
+            _fill(entry.result, sampled[index], watches[index], watched[index][1])
+            if sustain_for:
+                before_turn(index)
+                entry.result.sustained = sustain(
+                    subjects[index],
+                    watches[index],
+                    sustain_for,
+                    drain=site.drain,
+                    sensor=site.sensor,
+                    alive=lambda entry=entry: on_turn(entry),  # type: ignore[misc]
+                )
 
     for entry, watch in zip(entries, watches, strict=True):
         result, limits = entry.result, site.limits(entry.work.precision)

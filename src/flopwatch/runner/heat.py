@@ -159,7 +159,7 @@ class _Race:
             try:
                 call = workload.contender(backend, params, heat.device).bind(self._make(params))
                 seconds = min(self._time_once(call)[0] for _ in range(2))
-            except Exception:  # noqa: BLE001 (it may take only its own shape)
+            except Exception:  # noqa: BLE001
                 return
             foreseen = seconds * flops / (workload.count(params).flops or 1)
             if foreseen <= heat.settings.longest_call or seconds > _TELLING_PROBE:
