@@ -1,19 +1,36 @@
 """Renderings of results. Nothing here measures."""
 
+from collections.abc import Sequence
+
+from flopwatch.report.history import Source, history_tables, newest_results, oldest_first
 from flopwatch.report.markdown import as_markdown
 from flopwatch.report.spreadsheet import as_csv
 from flopwatch.results.run import Run
-from flopwatch.results.table import as_html, as_text
+from flopwatch.results.table import as_text
 from flopwatch.results.tabulate import tabulate
 
 
 def render(run: Run, form: str, width: int, *, details: bool = False) -> str:
     """The run as a `table`, `markdown`, `csv` or `html`."""
+    return render_sources([Source("", run)], form, width, details=details)
+
+
+def render_sources(
+    sources: Sequence[Source], form: str, width: int, *, details: bool = False
+) -> str:
+    """Several runs give the newest result of each case, and then the runs side by side."""
+    sources = oldest_first(sources)
     if form == "csv":
-        return as_csv(run.results)
-    tables = tabulate(run.results, run.machine, details=details)
+        named = sources if len(sources) > 1 else []
+        origins = [(s.name, s.run.created, s.run.commit) for s in named for _ in s.run]
+        return as_csv([result for source in sources for result in source.run], origins)
     if form == "html":
-        return (
-            f'<!doctype html>\n<meta charset="utf-8">\n<title>Flopwatch</title>\n{as_html(tables)}'
-        )
+        from flopwatch.report.page import report_page  # Matplotlib is slow to load
+
+        return report_page(sources)
+    runs = newest_results(sources)
+    tables = [
+        table for run in runs for table in tabulate(run.results, run.machine, details=details)
+    ]
+    tables += history_tables(sources)
     return as_markdown(tables) if form == "markdown" else as_text(tables, width)

@@ -6,12 +6,17 @@ from collections.abc import Iterable, Sequence
 from flopwatch.results.table import Table, flat_headings, flat_rows, printable
 
 _MARKUP = re.compile(r"[\\`*\[\]|~$]|(?<![^\W_])_|_(?![^\W_])")
+_LINK = re.compile(r":(?=//|\w+:)|(?<=www)\.")  # also :emoji:
+_MENTION = re.compile(r"@(?=\w)|#(?=\d)")  # GitHub sees these through any escape
+_BLOCK = re.compile(r"^(?=[#+-]+(?: |$))|(?:(?<=^\d)|(?<=^\d\d))(?=[.)] )")
 _ENTITIES = str.maketrans({"&": "&amp;", "<": "&lt;", ">": "&gt;"})
 
 
 def escape(text: str) -> str:
     """Text that shows as written, in a paragraph or a table's cell."""
-    return _MARKUP.sub(r"\\\g<0>", printable(text).strip().translate(_ENTITIES))
+    text = _MARKUP.sub(r"\\\g<0>", printable(text).strip().translate(_ENTITIES))
+    text = _BLOCK.sub(r"\\", _LINK.sub(r"\\\g<0>", text))
+    return _MENTION.sub(r"\g<0>&ZeroWidthSpace;", text)
 
 
 def as_markdown(tables: Iterable[Table]) -> str:

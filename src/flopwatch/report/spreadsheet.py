@@ -7,14 +7,17 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from flopwatch.results.result import Result
+from flopwatch.results.table import printable
 
 _BEFORE = ("name", "backend", "device")
 _AFTER = ("status", "reason", "seconds", "rate", "unit", "error", "wall_seconds", "timer", "cache")
 
 
-def as_csv(results: Sequence[Result]) -> str:
+def as_csv(results: Sequence[Result], origins: Sequence[Sequence[str | None]] = ()) -> str:
+    """`origins` has each result's file, date and commit, if they come from several runs."""
     params = list(dict.fromkeys(key for result in results for key in result.params))
     fixed = [*_AFTER, "interval_low", "interval_high", "warnings"]
+    fixed += ["file", "created", "commit"] if origins else []
     headings = [f"params.{key}" if key in {*_BEFORE, *fixed} else key for key in params]
     rows = (
         [
@@ -23,8 +26,9 @@ def as_csv(results: Sequence[Result]) -> str:
             *(getattr(result, name) for name in _AFTER),
             *(result.interval or (None, None)),
             " ".join(warning.code for warning in result.warnings),
+            *(origins[index] if origins else ()),
         ]
-        for result in results
+        for index, result in enumerate(results)
     )
     return write_rows([[*_BEFORE, *headings, *fixed], *rows])
 
@@ -40,6 +44,6 @@ def _cell(value: Any) -> Any:
     if isinstance(value, list | dict):
         return json.dumps(value)
     if isinstance(value, str):
-        value = value.replace("\r", " ")
+        value = printable(value)
         return f"'{value}" if value.lstrip().startswith(("=", "+", "-", "@")) else value
     return value

@@ -7,9 +7,12 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from flopwatch.errors import InputError
+from flopwatch.results.foreign import translate
 from flopwatch.results.result import Result
+from flopwatch.results.schema import DamageError, result_check
 
 FORMAT = 1
+_DEEPEST = 50
 _STORED = tuple(f.name for f in dataclasses.fields(Result) if f.name not in {"extra", "machine"})
 
 
@@ -29,10 +32,16 @@ def plain(value: Any) -> Any:
 
 
 def encode(header: Mapping[str, Any], results: Iterable[Result]) -> bytes:
-    rows = ({name: getattr(result, name) for name in _STORED} | result.extra for result in results)
     head = _dumps({"format": FORMAT, **header})
-    body = ",\n".join(map(_dumps, rows))
+    body = ",\n".join(_dumps(_row(result)) for result in results)
     return f'{head[:-1]}, "results": [\n{body}\n]}}\n'.encode()
+
+
+def _row(result: Result) -> dict[str, Any]:
+    row = {name: getattr(result, name) for name in _STORED} | result.extra
+    if not math.isfinite(result.error or 0):  # the reason tells of it
+        row["error"] = None
+    return row
 
 
 def _dumps(value: Any) -> str:
@@ -45,19 +54,55 @@ def _dumps(value: Any) -> str:
 def decode(text: str, place: str) -> tuple[dict[str, Any], list[Result]]:
     """The header and the results of a file's text. `place` names the file in errors."""
     try:
-        header = json.loads(text)
+        content = json.loads(text, parse_constant=str)  # NaN is refused where a number is due
     except (ValueError, RecursionError) as error:
-        raise InputError(f"{place}: not JSON, or cut short ({error}); write it again.") from None
-    if not isinstance(header, dict) or not isinstance(version := header.pop("format", None), int):
-        raise InputError(f"{place}: not a Flopwatch result file; write one with --out.")
-    if version != FORMAT:
-        raise InputError(f"{place}: format {version} is not known here; upgrade Flopwatch.")
+        cause = f"not JSON, or cut short ({error})" if text.strip() else "it is empty"
+        raise InputError(f"{place}: {cause}; write it again.") from None
     try:
-        return header, [_result(row) for row in header.pop("results")]
-    except (KeyError, TypeError, ValueError, AttributeError) as error:
-        raise InputError(f"{place}: its results are damaged ({error}); write it again.") from None
+        header = _as_format_1(content, place)
+        result_check()(header)
+        del header["format"]
+        results = [_result(row, index) for index, row in enumerate(header.pop("results"))]
+        _require_shallow(header, "")
+    except DamageError as damage:
+        raise InputError(f"{place}: {damage}; correct the file, or write it again.") from None
+    if machine := header.get("machine"):
+        devices = machine.get("devices") or ()
+        machine["devices"] = [{"name": d} if isinstance(d, str) else d for d in devices]
+    return header, results
 
 
-def _result(row: dict[str, Any]) -> Result:
-    known = {name: row.pop(name) for name in _STORED if name in row}
-    return Result(**{name: value for name, value in known.items() if value is not None}, extra=row)
+def _as_format_1(content: Any, place: str) -> dict[str, Any]:
+    version = content.get("format") if isinstance(content, dict) else None
+    if type(version) is int and version > FORMAT:
+        raise InputError(
+            f"{place}: format {version} is newer than is known here; upgrade Flopwatch."
+        )
+    header = content if version is not None and "results" in content else translate(content)
+    if header is None:
+        raise InputError(
+            f"{place}: not a result file of Flopwatch, pytest-benchmark or Thoth's PiMatmul; "
+            "write one with --out."
+        )
+    return header
+
+
+def _require_shallow(value: dict[str, Any], place: str) -> None:
+    """What only just fits Python's stack when it is read would overflow it when it is shown."""
+    level: list[Any] = [value]
+    for _ in range(_DEEPEST):
+        members = (each.values() if type(each) is dict else each for each in level)
+        if not (level := [m for each in members for m in each if type(m) in (dict, list)]):
+            return
+    raise DamageError(f"is nested more than {_DEEPEST} deep", place)
+
+
+def _result(row: dict[str, Any], index: int) -> Result:
+    known = {name: value for name in _STORED if (value := row.pop(name, None)) is not None}
+    result = Result(**known, extra=row)
+    _require_shallow(result.params, f"results[{index}].params")
+    if result.interval and result.interval[0] > result.interval[1]:
+        raise DamageError("runs backwards", f"results[{index}].interval")
+    if not result.ok:  # whatever the file says, such a result has no time to show
+        result.seconds = result.interval = result.rate = result.limit = result.sustained = None
+    return result

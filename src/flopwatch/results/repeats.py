@@ -8,6 +8,11 @@ from flopwatch.results.result import Result
 from flopwatch.results.statistics import hull, mean_interval
 
 
+def process_medians(result: Result) -> list[float]:
+    """One time for each process that measured the result."""
+    return result.repeats or ([result.seconds] if result.seconds else [])
+
+
 def merge_repeats(repeats: Sequence[Result]) -> Result:
     """Processes differ more than samples do, so the interval comes from their medians.
 
@@ -18,7 +23,7 @@ def merge_repeats(repeats: Sequence[Result]) -> Result:
     if failed or len(good) < 2:
         return (failed or good or repeats)[0]
 
-    medians = [value for result in good for value in result.repeats]
+    medians = [value for result in good for value in process_medians(result)]
     seconds = median(medians)
     typical = min(good, key=lambda result: abs((result.seconds or 0) - seconds))
     scale = (typical.seconds or seconds) / seconds

@@ -1,0 +1,149 @@
+"""What the charts share: their look, their axes, and their way into a page as SVG."""
+
+import contextlib
+import io
+import itertools
+import math
+import re
+import warnings
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import matplotlib.style
+import numpy as np
+from markupsafe import Markup, escape
+from matplotlib import ticker
+from matplotlib.axes import Axes
+from matplotlib.axis import Axis
+from matplotlib.figure import Figure
+
+from flopwatch.report.frame import Block, Chart
+from flopwatch.results.table import printable
+
+INK, SOFT = "#1c2430", "#8a94a3"
+COLOURS = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#6a4c93", "#7f7f7f")
+MARKERS = "os^DvPX*"
+WIDTH = 5.8  # inches: half of a wide page, and still legible on a phone
+
+_MOST_CHARTS = 16
+_MOST_SHAPES = 1500  # more points than this become one picture, without hints
+_POINTS_PER_INCH = 72
+_STYLE = {
+    "svg.fonttype": "none",
+    "font.size": 9,
+    "font.sans-serif": ["DejaVu Sans", "Arial"],
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.edgecolor": SOFT,
+    "axes.grid": True,
+    "axes.axisbelow": True,
+    "grid.color": "#e7ebf0",
+    "xtick.color": SOFT,
+    "ytick.color": SOFT,
+    "xtick.labelcolor": INK,
+    "ytick.labelcolor": INK,
+    "legend.frameon": False,
+    "legend.fontsize": 8,
+}
+
+
+@dataclass
+class Drawing:
+    title: str
+    how_to_read: str
+    figure: Figure
+    hints: list[tuple[Axes, float, float, str]] = field(default_factory=list)
+    """What to say when the pointer rests on a place."""
+
+    def points(self, axes: Axes, points: Sequence[tuple[float, float, str]], **style: Any) -> None:
+        """Plot points, each with its hint."""
+        xs, ys = [point[0] for point in points], [point[1] for point in points]
+        style = {"marker": "o", "markersize": 4.5, "linestyle": "", "markeredgewidth": 0, **style}
+        axes.plot(xs, ys, rasterized=len(points) > _MOST_SHAPES // 4, **style)
+        self.hints += [(axes, *point) for point in points]
+
+    def legend(self, axes: Axes) -> None:
+        """Above the axes, in as many columns as fit."""
+        handles, names = axes.get_legend_handles_labels()
+        columns = max(1, 84 // (max(map(len, names), default=0) + 7))
+        if names:
+            self.figure.legend(handles, names, loc="outside upper center", ncols=columns)
+
+
+def new_figure(height: float) -> Figure:
+    return Figure(figsize=(WIDTH, height), layout="constrained")
+
+
+def literal(text: str, longest: int = 44) -> str:
+    """Text that Matplotlib shows as it is: not as a formula, and not hidden from a legend."""
+    text = printable(text)
+    if len(text) > longest:
+        text = f"{text[: longest // 3]}…{text[longest // 3 + 1 - longest :]}"
+    return " " * text.startswith("_") + text.replace("$", r"\$")
+
+
+def logarithmic(axis: Axis, form: Callable[[float], str] = "{:g}".format) -> None:
+    """Ticks that suit the range of an axis that is logarithmic, and has its data."""
+    low, high = sorted(axis.get_view_interval())
+    decades = math.log10(high / low)
+    if decades < 0.8:
+        axis.set_major_locator(ticker.MaxNLocator(4, steps=[1, 2, 5, 10]))
+    else:
+        steps = (1, 2, 5) if decades < 1.7 else (1, 3) if decades < 2.6 else (1,)
+        axis.set_major_locator(ticker.LogLocator(subs=steps, numticks=9))
+    axis.set_minor_locator(ticker.NullLocator())
+    axis.set_major_formatter(lambda value, _: form(value))
+
+
+def name_rows(axes: Axes, names: Sequence[str]) -> None:
+    """Label the rows at y = 0, 1, ... from the top."""
+    axes.set_yticks(range(len(names)), [*map(literal, names)], fontsize=7.5)
+    axes.set_ylim(len(names) - 0.4, -0.6)
+    axes.tick_params(axis="y", length=0)
+
+
+def charts(drawings: Iterable[Drawing], most: int = _MOST_CHARTS) -> list[Block]:
+    """The drawings as blocks of a page. Pass a generator, so that they are made in our style."""
+    with _style():
+        rest = iter(drawings)
+        blocks: list[Block] = [
+            Chart(each.title, each.how_to_read, _svg(each)) for each in itertools.islice(rest, most)
+        ]
+        if next(rest, None):
+            blocks.append(f"Only the first {most} charts are drawn. The tables have every result.")
+    return blocks
+
+
+@contextlib.contextmanager
+def _style() -> Iterator[None]:
+    with matplotlib.style.context(["default", _STYLE]), warnings.catch_warnings():
+        # The browser draws the text, in fonts that have what Matplotlib's lack.
+        warnings.filterwarnings("ignore", "Glyph|Matplotlib currently does not support")
+        yield
+
+
+def _svg(drawing: Drawing) -> Markup:
+    text = io.StringIO()
+    unsigned = dict.fromkeys(("Creator", "Date", "Format", "Type"))
+    with matplotlib.rc_context({"svg.hashsalt": drawing.title.encode(errors="replace").hex()}):
+        drawing.figure.savefig(text, format="svg", dpi=150, metadata=unsigned)
+    head, body = text.getvalue().partition("<svg")[2].removesuffix("</svg>\n").split(">", 1)
+    box = re.findall(r'viewBox="[^"]*"', head)[0]
+    body = re.sub(r"\s*\n\s*", " ", re.sub(r'<g id="[^"]*"', "<g", body))
+    return Markup(f"<svg {box}>{body}{''.join(_hints(drawing))}</svg>")
+
+
+def _hints(drawing: Drawing) -> Iterator[str]:
+    if len(drawing.hints) > _MOST_SHAPES:
+        return
+    figure = drawing.figure
+    for axes, x, y, text in drawing.hints:
+        right, up = (
+            axes.transData.transform(np.array([x, y], float)) / figure.dpi * _POINTS_PER_INCH
+        )
+        down = figure.get_figheight() * _POINTS_PER_INCH - up
+        yield (
+            f'<circle class="hint" cx="{right:.1f}" cy="{down:.1f}" r="4">'
+            f"<title>{escape(printable(text))}</title></circle>"
+        )

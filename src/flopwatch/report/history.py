@@ -1,0 +1,149 @@
+"""Several runs: the newest result of each case, and each case over time."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from functools import cached_property
+
+from flopwatch.results.cases import Case, by_case, case_labels
+from flopwatch.results.comparison_table import time_cell
+from flopwatch.results.differences import machine_differences, method_differences
+from flopwatch.results.result import Result
+from flopwatch.results.run import Run
+from flopwatch.results.table import Column, Table
+
+_MOST_COLUMNS = 12
+_MOST_DIFFERENCES = 12
+
+
+@dataclass
+class Source:
+    """A run, and the name of the file that it came from."""
+
+    name: str
+    run: Run
+
+    @cached_property
+    def cases(self) -> dict[Case, Result]:
+        return by_case(self.run.results)
+
+    @cached_property
+    def moment(self) -> datetime | None:
+        try:
+            moment = datetime.fromisoformat(self.run.created or "")
+            return moment.astimezone(UTC) if moment.tzinfo else moment.replace(tzinfo=UTC)
+        except (ValueError, OverflowError):
+            return None
+
+    @property
+    def when(self) -> str:
+        return f"{self.moment:%Y-%m-%d %H:%M}" if self.moment else ""
+
+    @property
+    def commit(self) -> str:
+        return (self.run.commit or "")[:7]
+
+
+def oldest_first(sources: Sequence[Source]) -> list[Source]:
+    """If any has no date, as Thoth's records have none, the given order stands."""
+    if all(source.moment for source in sources):
+        return sorted(sources, key=lambda source: source.moment or 0)
+    return list(sources)
+
+
+def newest_results(sources: Sequence[Source]) -> list[Run]:
+    """A run for each kind of machine, newest first, with the newest result of each of its cases."""
+    if len(sources) == 1:
+        return [sources[0].run]
+    kinds: list[list[Source]] = []
+    for source in reversed(sources):
+        own = _devices([source])
+        alike = (
+            kind
+            for kind in kinds
+            if all(
+                own[k].get("name") == d.get("name") for k, d in _devices(kind).items() if k in own
+            )
+        )
+        if kind := next(alike, None):
+            kind.insert(0, source)
+        else:
+            kinds.append([source])
+    return [*map(_combined, kinds)]
+
+
+def _devices(sources: list[Source]) -> dict[str | None, dict[str, object]]:
+    return {d.get("device"): d for s in sources for d in s.run.machine.get("devices") or ()}
+
+
+def _combined(sources: list[Source]) -> Run:
+    newest: dict[Case, Result] = {}
+    for source in sources:
+        for case, result in source.cases.items():
+            if result.status != "skipped" or case not in newest:
+                newest[case] = result
+    last = sources[-1].run
+    run = Run(newest.values(), last.machine | {"devices": [*_devices(sources).values()]})
+    run.created, run.commit = last.created, last.commit
+    return run
+
+
+def recurring(sources: Sequence[Source]) -> dict[Case, str]:
+    """The cases that ran in more than one run, with their labels."""
+    if len(sources) < 2:
+        return {}
+    ran = [(c, r) for source in sources for c, r in source.cases.items() if r.status != "skipped"]
+    counts = Counter(case for case, _ in ran)
+    return case_labels({case: result for case, result in ran if counts[case] > 1})
+
+
+def history_tables(sources: Sequence[Source]) -> list[Table]:
+    """Which runs there are, and their times side by side."""
+    if len(sources) < 2:
+        return []
+    runs = Table(
+        "Runs",
+        [Column("run"), *(Column(h, left=True) for h in ("file", "UTC", "commit", "host"))],
+        [
+            [str(number), s.name, s.when, s.commit, s.run.machine.get("host") or ""]
+            for number, s in enumerate(sources, 1)
+        ],
+    )
+    labels = recurring(sources)
+    return [runs, _side_by_side(sources, labels)] if labels else [runs]
+
+
+def _side_by_side(sources: Sequence[Source], labels: dict[Case, str]) -> Table:
+    numbered = list(enumerate(sources, 1))
+    shown = numbered[:1] + numbered[1:][1 - _MOST_COLUMNS :]
+    rows, pairs = [], []
+    for case, label in labels.items():
+        timed = [r for s in sources if (r := s.cases.get(case)) and r.seconds]
+        pairs += [(timed[0], later) for later in timed[1:]]
+        change = ""
+        if len({result.timer for result in timed} - {None}) > 1:
+            change = "different timers"
+        elif len(timed) > 1:
+            change = f"{(timed[-1].seconds or 0) / (timed[0].seconds or 1):.3f}"
+        rows.append([label, *(time_cell(source.cases.get(case)) for _, source in shown), change])
+
+    notes = [
+        "Last/first is a ratio of times, so above 1 is slower. "
+        "flopwatch compare says whether it is more than noise."
+    ]
+    if len(shown) < len(sources):
+        notes.append(f"These are the first run and the last {len(shown) - 1}. CSV has them all.")
+    involved = [s.run for s in sources if not s.cases.keys().isdisjoint(labels)]
+    differences = method_differences(pairs) + machine_differences(involved[:1], involved[1:])
+    notes += [
+        f"Not the same throughout: {what}, {old} at first and then {new}."
+        for what, old, new in differences[:_MOST_DIFFERENCES]
+    ]
+    columns = [Column(f"run {number} {source.commit}".strip()) for number, source in shown]
+    return Table(
+        "Time of one call, run by run",
+        [Column("case", left=True), *columns, Column("last/first")],
+        rows,
+        notes=notes,
+    )

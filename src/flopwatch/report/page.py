@@ -1,0 +1,71 @@
+"""The HTML report."""
+
+import itertools
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
+
+from flopwatch.report import findings, frame
+from flopwatch.report.change_charts import trend_charts
+from flopwatch.report.drawing import Drawing, charts
+from flopwatch.report.evidence_charts import distributions, telemetry_charts
+from flopwatch.report.frame import Block, Card, Section
+from flopwatch.report.history import Source, history_tables, newest_results
+from flopwatch.report.machine import machine_facts
+from flopwatch.report.rate_charts import bar_charts, gemm_charts
+from flopwatch.report.roofline import rooflines
+from flopwatch.results.result import Result
+from flopwatch.results.run import Run
+from flopwatch.results.tabulate import tabulate
+
+Painter = Callable[[Sequence[Result], Mapping[str, Any]], Iterator[Drawing]]
+
+_MOST_FINDINGS = 12
+
+
+def report_page(sources: Sequence[Source]) -> str:
+    """`sources` are oldest first. All but the history shows the newest result of each case."""
+    runs = newest_results(sources)
+    results = [result for run in runs for result in run.results]
+
+    def drawn(*painters: Painter, most: int = 16) -> list[Block]:
+        every = (d for paint in painters for run in runs for d in paint(run.results, run.machine))
+        return charts(every, most)
+
+    def first(find: Callable[[Run], Iterator[Block]]) -> list[Block]:
+        return [*itertools.islice((b for run in runs for b in find(run)), _MOST_FINDINGS)]
+
+    opening = [*first(findings.contests), *first(findings.best_figures), *first(_machine_cards)]
+    if len(sources) > 1:
+        opening.insert(0, f"This is the newest result of each case in {len(sources):,} runs.")
+    sections = [
+        Section("Warnings", [*findings.notices(results)]),
+        Section("History", [*charts(trend_charts(sources)), *history_tables(sources)]),
+        Section("Roofline", drawn(rooflines)),
+        Section("GEMM", drawn(gemm_charts)),
+        Section("Rates and times", drawn(bar_charts)),
+        Section("Samples and sensors", drawn(distributions, telemetry_charts)),
+        Section(
+            "Tables", [t for run in runs for t in tabulate(run.results, run.machine, details=True)]
+        ),
+    ]
+    return frame.page(_title(sources[-1]), *findings.verdict(results), opening, sections)
+
+
+def _title(source: Source) -> str:
+    facts = [
+        "Flopwatch report",
+        source.run.machine.get("host"),
+        source.when and f"{source.when} UTC",
+        source.commit and f"commit {source.commit}",
+    ]
+    return " · ".join(filter(None, facts))
+
+
+def _machine_cards(run: Run) -> Iterator[Card]:
+    """The host joins the libraries, and what the file does not know is left out."""
+    (host, system), *devices, (_, libraries) = machine_facts(run.machine)
+    devices.sort(key=lambda device: device[0].startswith("cpu"))
+    for title, facts in [*devices, (host, system | libraries)]:
+        known = {name: value for name, value in facts.items() if not value.startswith("unknown")}
+        if known or not title.endswith("unknown"):
+            yield Card(title, known)

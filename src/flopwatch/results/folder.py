@@ -1,0 +1,46 @@
+"""Folders of result files."""
+
+import os
+from collections import defaultdict
+from pathlib import Path
+
+from flopwatch.errors import InputError
+from flopwatch.results.cases import Case, by_case, case_label
+from flopwatch.results.repeats import merge_repeats
+from flopwatch.results.result import Result
+from flopwatch.results.run import Run, load
+
+
+def result_files(path: str | os.PathLike[str]) -> list[Path]:
+    """The file itself, or the .json files directly in a folder."""
+    path = Path(path)
+    try:
+        if not path.is_dir():
+            return [path]
+        found = [entry for entry in sorted(path.iterdir()) if entry.suffix.lower() == ".json"]
+    except OSError as error:
+        raise InputError(f"{path}: cannot read it ({error.strerror}); check the path.") from None
+    if found := [entry for entry in found if not entry.name.startswith(".")]:
+        return found
+    raise InputError(f"{path}: no .json file is in this folder; name the folder that holds them.")
+
+
+def load_repeats(path: str | os.PathLike[str]) -> list[Run]:
+    return [load(file) for file in result_files(path)]
+
+
+def merge_runs(runs: list[Run], place: str) -> dict[Case, Result]:
+    """One result for each case, with each run as a repeat."""
+    repeats: dict[Case, list[Result]] = defaultdict(list)
+    for run in runs:
+        for case, result in by_case(run).items():
+            repeats[case].append(result)
+    for results in repeats.values():
+        for field in ("timer", "cache"):
+            if len(ways := {getattr(r, field) for r in results if r.ok} - {None}) > 1:
+                raise InputError(
+                    f"{place}: its files are not repeats, as {case_label(results[0])} has the "
+                    f"{field} {' in one and '.join(sorted(ways)[:2])} in another; "
+                    "keep them in separate folders."
+                )
+    return {case: merge_repeats(results) for case, results in repeats.items()}

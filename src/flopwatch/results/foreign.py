@@ -1,0 +1,131 @@
+"""Other tools' files, as format 1: pytest-benchmark's JSON and Thoth's PiMatmul."""
+
+from typing import Any
+
+from flopwatch.results.schema import DamageError, Schema, compile_schema
+from flopwatch.results.statistics import median_interval
+
+Document = dict[str, Any]
+
+_TEXT = {"type": ["string", "null"]}
+_TIME = {"type": "number", "minimum": 1e-18, "maximum": 1e12}
+_COUNT = {"type": "integer", "minimum": 1, "maximum": 10**9}
+_HOST_TIMERS = {"perf_counter", "monotonic", "time", "default_timer"}
+
+
+def _object(*required: str, **members: Schema) -> Schema:
+    return {"type": "object", "required": required, "properties": members}
+
+
+_BENCHMARK = _object(
+    "name",
+    "stats",
+    name={"type": "string"},
+    fullname=_TEXT,
+    options=_object(timer=_TEXT),
+    stats=_object("median", median=_TIME, data={"type": "array", "items": {**_TIME, "minimum": 0}}),
+)
+_PYTEST_BENCHMARK = _object(
+    benchmarks={"type": "array", "items": _BENCHMARK},
+    machine_info=_object(cpu={"type": ["object", "string", "null"]}),
+    commit_info=_object(id=_TEXT),
+)
+_PIMATMUL = _object(
+    "@parameters",
+    "@result",
+    **{
+        "@parameters": _object(
+            "matrix_size",
+            "device",
+            matrix_size=_COUNT,
+            mini_batch=_COUNT,
+            device={"type": "string"},
+        ),
+        "@result": _object("elapsed", elapsed=_TIME),
+    },
+)
+
+
+def translate(content: Any) -> Document | None:
+    """The content as a result file, or None if it is not of a tool that we know."""
+    if not isinstance(content, dict):
+        return None
+    if "benchmarks" in content and "machine_info" in content:
+        compile_schema(_PYTEST_BENCHMARK)(content)
+        return _pytest_benchmark(content)
+    if "@result" in content or "@parameters" in content:
+        if content.get("name") != "PiMatmul":
+            raise DamageError("is not PiMatmul, the only Thoth indicator that can be read", ".name")
+        compile_schema(_PIMATMUL)(content)
+        return _pimatmul(content)
+    return None
+
+
+def _pytest_benchmark(content: Document) -> Document:
+    info, commit = content["machine_info"], content.get("commit_info", {}).get("id")
+    cpu = info["cpu"] if isinstance(info.get("cpu"), dict) else {}
+    processor = {
+        "device": "cpu",
+        "name": cpu.get("brand_raw") or cpu.get("brand") or info.get("processor") or None,
+        "architecture": info.get("machine"),
+        "logical_cores": cpu.get("count"),
+    }
+    system = " ".join(str(info[key]) for key in ("system", "release") if info.get(key))
+    versions = {"python": info.get("python_version"), "pytest-benchmark": content.get("version")}
+    return {
+        "format": 1,
+        "created": content.get("datetime"),
+        "commit": None if commit in ("unversioned", "unknown") else commit,
+        "machine": {
+            "host": info.get("node"),
+            "system": system or None,
+            "devices": [processor],
+            "libraries": {name: version for name, version in versions.items() if version},
+        },
+        "results": [*map(_benchmark, content["benchmarks"])],
+    }
+
+
+def _benchmark(entry: Document) -> Document:
+    """The test's name holds its parameters already. Samples are there only if they were saved."""
+    seconds, samples = entry["stats"]["median"], entry["stats"].get("data", [])
+    timer = entry.get("options", {}).get("timer") or "time"
+    return {
+        "name": entry.get("fullname") or entry["name"],
+        "seconds": seconds,
+        "interval": [*median_interval(samples)] if len(samples) > 1 and min(samples) else None,
+        "samples": samples,
+        "repeats": [seconds],
+        "timer": "host" if timer in _HOST_TIMERS else timer,
+        "cache": "warm",
+    }
+
+
+def _pimatmul(content: Document) -> Document:
+    """The recorded rate is ignored: Thoth's TensorFlow script counts about half of the work."""
+    settings = content["@parameters"]
+    size, on_gpu = settings["matrix_size"], settings["device"] != "cpu"
+    seconds = content["@result"]["elapsed"] / 1000 / settings.get("mini_batch", 1)
+    flops = size**3 + size**2 * (size - 1)
+    library = content.get("component") or content.get("framework")
+    unwaited = {
+        "code": "unwaited",
+        "message": "Thoth's scripts read the clock without waiting for the GPU, so this may be "
+        "the time to queue the work. Measure it again with flopwatch pimatmul.",
+    }
+    doubtful = on_gpu and "operation_count" not in content
+    result = {
+        "name": "PiMatmul",
+        "backend": "torch" if library == "pytorch" else library,
+        "device": "cuda:0" if on_gpu else "cpu",
+        "params": {"matrix_size": size, "dtype": settings.get("dtype")},
+        "seconds": seconds,
+        "repeats": [seconds],
+        "timer": "host",
+        "cache": "warm",
+        "rate": flops / seconds,
+        "unit": "FLOP/s",
+        "flops": flops,
+        "warnings": [unwaited] * doubtful,
+    }
+    return {"format": 1, "results": [result]}

@@ -1,0 +1,74 @@
+"""How much longer a case takes in one run than in another, and how sure that is."""
+
+import functools
+import math
+from statistics import NormalDist, fmean
+
+from flopwatch.results.repeats import process_medians
+from flopwatch.results.result import Result
+from flopwatch.results.statistics import Interval, hull
+
+RISK = 0.05
+"""The chance that any interval of a comparison misses the truth."""
+FEWEST_PROCESSES = 3
+"""Fewer say next to nothing about how processes differ."""
+CPU_SCATTER, GPU_SCATTER = 0.05, 0.02
+"""The standard deviation between processes that is assumed where it was not measured."""
+_LEAST_SCATTER = 0.002  # a timer's ticks can make several medians exactly equal
+_MOST_FREEDOM = 200
+
+
+def time_change(old: Result, new: Result, cases: int) -> tuple[float, Interval]:
+    """The new time over the old, and its interval as one of `cases` that must all hold.
+
+    This is Welch's interval on the logarithms of the processes' medians, with the risk shared
+    among the cases (Bonferroni).
+    """
+    assert old.seconds
+    assert new.seconds
+    logs = [[math.log(value) for value in process_medians(result)] for result in (old, new)]
+    seen = [_scatter(own) for own in logs]
+    variances, doubt = [], 0.0
+    for result, own, scatter in zip((old, new), logs, seen, strict=True):
+        if len(own) >= FEWEST_PROCESSES:
+            variances.append(max(scatter, _LEAST_SCATTER) ** 2 / len(own))
+            doubt += variances[-1] ** 2 / (len(own) - 1)
+        else:
+            assumed = GPU_SCATTER if result.timer in ("cupti", "events") else CPU_SCATTER
+            within = math.log1p(result.spread or 0) / 2 if len(own) == 1 else 0
+            variances.append((max(assumed, *seen) ** 2 + within**2) / len(own))
+    variance = sum(variances)
+    if doubt:
+        factor = student_point(RISK / cases, min(int(variance**2 / doubt + 1e-9), _MOST_FREEDOM))
+    else:
+        factor = NormalDist().inv_cdf(1 - RISK / cases / 2)
+    middle, reach = fmean(logs[1]) - fmean(logs[0]), min(factor * math.sqrt(variance), 100)
+    ratio = new.seconds / old.seconds
+    return ratio, hull((math.exp(middle - reach), math.exp(middle + reach)), (ratio, ratio))
+
+
+def _scatter(values: list[float]) -> float:
+    """The standard deviation. The standard library's is exact, and many times slower."""
+    mean = fmean(values)
+    return math.sqrt(sum((value - mean) ** 2 for value in values) / max(len(values) - 1, 1))
+
+
+@functools.cache
+def student_point(risk: float, freedom: int) -> float:
+    """The value that Student's t exceeds, in either direction, with the chance `risk`."""
+    low, high = 0.0, math.pi / 2
+    for _ in range(60):
+        angle = (low + high) / 2
+        low, high = (angle, high) if 1 - _within(angle, freedom) > risk else (low, angle)
+    return math.sqrt(freedom) * math.tan(high)
+
+
+def _within(angle: float, freedom: int) -> float:
+    """The chance that |t| < sqrt(freedom) * tan(angle): a finite series in the cosine."""
+    odd, cosine = freedom % 2, math.cos(angle)
+    total, term = 0.0, cosine if odd else 1.0
+    for power in range(odd, freedom - 1, 2):
+        total += term
+        term *= cosine**2 * (power + 1) / (power + 2)
+    total *= math.sin(angle)
+    return 2 / math.pi * (angle + total) if odd else total
