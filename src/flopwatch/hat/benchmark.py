@@ -1,0 +1,86 @@
+"""`run_benchmark`, for scripts that were written for hatlib."""
+
+import contextlib
+import math
+import numbers
+import os
+import warnings
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+
+from flopwatch.errors import InputError
+from flopwatch.hat.annotate import require_storable
+from flopwatch.hat.header import read_package
+from flopwatch.hat.heat import Settings
+from flopwatch.hat.listing import as_races
+from flopwatch.hat.meet import Meet, plan_heats
+from flopwatch.hat.timings import Timing, store_in_header
+
+
+def run_benchmark(
+    hat_path: str | os.PathLike[str],
+    store_in_hat: bool = False,
+    batch_size: int = 10,
+    min_time_in_sec: float = 10,
+    *,
+    min_timing_iterations: int = 100,
+    input_sets_minimum_size_MB: float = 50,  # noqa: N803
+    device_id: int | None = None,
+    gpu_id: int | None = None,
+    verbose: bool = False,
+    native_profiling: bool = False,  # noqa: ARG001
+    time_in_ms: bool = False,
+    functions: Iterable[str] | None = None,
+    working_dir: str | os.PathLike[str] | None = None,  # noqa: ARG001
+    dims: Mapping[str, float] | None = None,
+    timeout: float = 60,
+) -> list[Timing]:
+    """Time a HAT package's functions, as hatlib's function of this name does. This runs its code.
+
+    Each function is timed for at least `min_time_in_sec`, `batch_size` batches and
+    `min_timing_iterations` calls. One that crashes or hangs is left out, with a warning; if no
+    other is left, `FailedError` is raised. `native_profiling` and `working_dir` change nothing.
+    `dims` gives run-time sizes by name, and a call longer than `timeout` seconds has hung.
+    """
+    if None not in {device_id, gpu_id} and device_id != gpu_id:
+        raise InputError("device_id and gpu_id are two names for one thing; give only one.")
+    settings = Settings(
+        megabytes=_amount("input_sets_minimum_size_MB", input_sets_minimum_size_MB),
+        least_seconds=_amount("min_time_in_sec", min_time_in_sec),
+        fewest_batches=math.ceil(_amount("batch_size", batch_size, 1)),
+        fewest_calls=math.ceil(_amount("min_timing_iterations", min_timing_iterations, 1)),
+    )
+    gpu = int(_amount("device_id", device_id or gpu_id or 0))
+    sizes = {
+        name: value if isinstance(value, int) else _amount(f"dims[{name!r}]", value, -math.inf)
+        for name, value in (dims or {}).items()
+    }
+    names = [functions] if isinstance(functions, str) else functions
+    package = read_package(Path(hat_path), None if names is None else list(names))
+    if not package.functions:
+        return []
+    heats = plan_heats(package, settings, dims=sizes, flops={}, gpu=gpu)
+    if store_in_hat:
+        require_storable(package)
+    meet = Meet(heats, _amount("timeout", timeout, 0.001))
+    with contextlib.closing(meet.hold()) as arrivals:
+        for results in arrivals:
+            if store_in_hat:
+                store_in_header(package, results)
+    if verbose:
+        print(as_races(meet.run, heats))
+
+    if not any(result.ok for result in meet.run):
+        meet.run.raise_on_failure()
+    for result in meet.run:
+        doubts = [each.message for each in result.warnings if each.code == "call-overhead"]
+        for doubt in doubts if result.ok else [f"{result.status}: {result.reason}"]:
+            warnings.warn(f"{package.path}: {result.name}: {doubt}", RuntimeWarning, stacklevel=2)
+    return [Timing.of(result, in_ms=time_in_ms) for result in meet.run if result.ok]
+
+
+def _amount(name: str, value: object, least: float = 0) -> float:
+    if not isinstance(value, numbers.Real) or not least <= float(value) < 2**63:
+        bound = f" from {least:g} up" if math.isfinite(least) else ""
+        raise InputError(f"{name} is {value!r:.40}; give a finite number{bound}.")
+    return float(value)

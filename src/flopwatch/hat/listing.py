@@ -1,0 +1,95 @@
+"""A package's functions and their results, as people read them."""
+
+import dataclasses
+from collections.abc import Sequence
+
+from flopwatch.hat.header import Argument, Function, Package
+from flopwatch.hat.heat import Heat
+from flopwatch.results.result import Result
+from flopwatch.results.run import Run
+from flopwatch.results.table import printable
+
+_USAGE = {"input": "in", "output": "out", "input_output": "in/out"}
+
+
+def _pairs(values: dict[str, object]) -> str:
+    return " ".join(f"{name}={value}" for name, value in values.items())
+
+
+def _type(argument: Argument) -> str:
+    if argument.is_scalar:
+        return argument.dtype + "*" * (argument.kind == "pointer")
+    size = argument.size.text if argument.size else ", ".join(map(str, argument.shape))
+    return f"{argument.dtype}[{size}]"
+
+
+def _details(argument: Argument) -> str:
+    dense, step = [], 1
+    for length in reversed(argument.shape):
+        dense.insert(0, step)
+        step *= length
+    details = [
+        f"strides {list(argument.strides)}" * (list(argument.strides) != dense),
+        f"offset {argument.offset}" * bool(argument.offset),
+        "allocated by the function" * (argument.kind == "allocated"),
+    ]
+    return "".join(f", {detail}" for detail in details if detail)
+
+
+def _lines(function: Function) -> list[str]:
+    width = max((len(argument.name) for argument in function.arguments), default=0)
+    lines = [
+        f"{each.name:{width}}  {_USAGE[each.usage]:6}  {_type(each)}{_details(each)}"
+        for each in function.arguments
+    ] or ["no arguments"]
+    if function.returns:
+        lines.append(f"returns {function.returns}")
+    if kernel := function.kernel:
+        lines.append(
+            f"launches {kernel.name} from {kernel.source} ({kernel.runtime}), "
+            f"grid {list(kernel.grid)}, block {list(kernel.block)}"
+        )
+    if function.parameters:
+        lines.append(f"Accera parameters: {_pairs(function.parameters)}")
+    return [function.name, *(f"  {line}" for line in lines)]
+
+
+def describe_package(package: Package) -> str:
+    target = f"{package.system} {package.architecture}".strip()
+    title = f"{package.path}: {package.library or 'source only'}, for {target}"
+    blocks = [[title], *map(_lines, package.functions)]
+    if package.helpers:
+        blocks.append([f"Timed only if named: {', '.join(package.helpers)}"])
+    elif not package.functions:
+        blocks.append(["It has no functions."])
+    return "\n\n".join("\n".join(map(printable, block)) for block in blocks)
+
+
+def as_races(run: Run, heats: Sequence[Heat]) -> Run:
+    """For showing: the results of each signature as a race, labelled with their parameters."""
+    finished = {result.name: result for result in run}
+    shown: list[Result] = []
+    titles: set[str] = set()
+    for heat in heats:
+        first = heat.cases[0]
+        results = [finished[c.function.name] for c in heat.cases if c.function.name in finished]
+        arrays = [
+            _type(each) + _details(each) for each in first.function.arguments if not each.is_scalar
+        ]
+        title = f"({', '.join([*arrays, *filter(None, [_pairs({**first.values})])])})"
+        while title in titles:
+            title += " again"
+        titles.add(title)
+        for result in results:
+            label = f"{result.name} {result.variant or ''}".strip()
+            if len(heat.cases) > 1:
+                result = dataclasses.replace(
+                    result, name=f"Variants {title}/{label}", contender=label
+                )
+            else:
+                name = f"{label} {_pairs({**first.values})}".strip()
+                result = dataclasses.replace(result, name=name)
+            shown.append(result)
+    races = Run(shown, run.machine)
+    races.created = run.created
+    return races

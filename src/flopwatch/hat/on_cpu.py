@@ -1,0 +1,154 @@
+"""Running a library's functions on the CPU."""
+
+import ctypes
+import functools
+import time
+from collections.abc import Callable, Mapping
+
+from flopwatch.hat import outputs
+from flopwatch.hat.header import Function
+from flopwatch.hat.layout import Layout, Values, lay_out
+from flopwatch.hat.loop import Loop
+from flopwatch.hat.sets import Sets
+from flopwatch.hat.stage import Outcome, Stage
+from flopwatch.results.result import Result
+from flopwatch.results.units import duration
+from flopwatch.runner.contest import Entry
+from flopwatch.timing.host import BatchWatch, clock_step
+from flopwatch.timing.rates import Work
+from flopwatch.timing.subject import Subject
+
+ALIGNMENT = 64
+_FEWEST_BYTES, _ENOUGH_SETS = 2**16, 256  # between two restorings, to outweigh reading the clock
+_MOST_ALLOCATED = 2**20  # bytes that calls may allocate before they are freed
+_LONGEST_TIDYING = 0.005  # seconds for each batch
+_LARGEST_BATCH = 2**20
+
+Doing = Callable[[Function, str], None]
+"""Told whose code is about to run, and a word for the step."""
+
+
+def count_sets(layout: Layout, wanted: float) -> int:
+    if wanted < _FEWEST_BYTES and any(s.argument.usage == "input_output" for s in layout.slots):
+        return max(layout.sets_for(wanted), min(layout.sets_for(_FEWEST_BYTES), _ENOUGH_SETS))
+    return layout.sets_for(wanted)
+
+
+def ask_sizes(function: Function, address: int, values: Values, seed: int) -> Values:
+    """The scalars after a call with null pointers for the arrays whose sizes are outputs."""
+    sets = Sets(lay_out(function, values, ALIGNMENT), 1, alike=True)
+    sets.fill(seed)
+    Loop(sets)(address, 0, 1)
+    return outputs.scalars_after(function, sets) | values
+
+
+class _Watch(BatchWatch):
+    """The clock is read once for each `stretch` calls, which may be fewer than a batch."""
+
+    stretch = _LARGEST_BATCH
+
+    @property
+    def uncertainty(self) -> float:
+        return clock_step() / min(self.batch, self.stretch)
+
+
+class CpuStage(Stage):
+    def __init__(self, sets: Sets, addresses: Mapping[str, int], doing: Doing) -> None:
+        self.sets, self.count = sets, sets.count
+        self._addresses, self._doing = addresses, doing
+        self._loop = Loop(sets)
+        self._next = 0
+        self._owned: dict[str, dict[int, int]] = {}
+        """For each function, the arrays that are ours to free, and their bytes."""
+        self._free = ctypes.CDLL(None).free
+        self._free.argtypes, self._free.restype = [ctypes.c_void_p], None
+
+    def fill(self, seed: int, *, signed: bool = False) -> None:
+        self.sets.fill(seed, signed=signed)
+        self._next = 0
+
+    def call_once(self, function: Function, *, read: bool) -> Outcome:
+        sets = self.sets
+        seconds = self._loop(self._addresses[function.name], 0, 1)
+        answer = outputs.read_answer(function, sets, self._loop.returned) if read else {}
+        changes = sets.changes(1)
+        sets.note_written(changes)
+        if function.name not in self._owned:
+            self._learn_ownership(function)
+        self._doing(function, "free")
+        self._tidy(function, 0, 1)
+        self._doing(function, "call")
+        self._next = 1 % self.count
+        return Outcome(seconds, answer, bool(changes or function.returns))
+
+    def _learn_ownership(self, function: Function) -> None:
+        """An array is ours if a second call gives another, and it is no part of an argument."""
+        sets, owned = self.sets, self._owned.setdefault(function.name, {})
+        if not (first := outputs.allocations(function, sets)):
+            return
+        sets.reset(0, 1)
+        self._loop(self._addresses[function.name], 0, 1)
+        self._doing(function, "free")
+        for index, (address, size) in outputs.allocations(function, sets).items():
+            if address != first[index][0] and not 0 <= address - sets.address < sets.rows.size:
+                owned[index] = size
+                self._free(first[index][0])
+
+    def _tidy(self, function: Function, first: int, count: int) -> None:
+        for index in self._owned[function.name]:
+            held = self.sets.bytes_of(index)[first : first + count]
+            for address in held.copy().view("uint64").ravel().tolist():
+                self._free(address)
+        self.sets.restore(first, count)
+
+    def _run(self, function: Function, stretch: int, count: int) -> float:
+        """Sets are restored straight after use, so they are as cold as any when next used."""
+        address, seconds = self._addresses[function.name], 0.0
+        while count:
+            first = self._next
+            calls = min(count, stretch, self.count - first) if self.sets.written else count
+            self._doing(function, "call")
+            seconds += self._loop(address, first, calls)
+            self._tidy(function, first, calls)
+            self._next, count = (first + calls) % self.count, count - calls
+        return seconds
+
+    def entry(self, function: Function, result: Result, work: Work, calls: int) -> Entry:
+        stretch = largest = _LARGEST_BATCH
+        if self.sets.written:
+            allocated = sum(self._owned[function.name].values())
+            stretch = min(self.count, max(1, _MOST_ALLOCATED // (allocated or 1)))
+            largest = min(largest, max(1, round(_LONGEST_TIDYING / self._restoring_seconds)))
+        watch = _Watch(functools.partial(self._run, function, stretch), largest_batch=largest)
+        watch.batch, watch.stretch = calls, stretch
+        if self._loop.fallback:
+            result.warn(
+                "call-overhead",
+                f"Each call's time includes about {duration(self._overhead)} of Python's, as the "
+                f"timing loop could not be built: {self._loop.fallback}.",
+            )
+        return Entry(result, Subject([]), work, watch)
+
+    @functools.cached_property
+    def _restoring_seconds(self) -> float:
+        """For each call."""
+        start = time.perf_counter()
+        self.sets.restore(0, self.count)
+        return (time.perf_counter() - start) / self.count
+
+    @functools.cached_property
+    def _overhead(self) -> float:
+        """Of ctypes with these arguments, from a function that ignores them."""
+        idle = ctypes.cast(ctypes.CDLL(None).pthread_self, ctypes.c_void_p).value or 0
+        return min(self._loop(idle, 0, 200) for _ in range(5)) / 200
+
+    def kept_inputs(self) -> bool:
+        changes = self.sets.changes(self.count)
+        if changes:
+            self.sets.note_written(changes, wholly=True)
+            self.sets.reset(0, self.count)
+            vars(self).pop("_restoring_seconds", None)
+        return not changes
+
+    def close(self) -> None:
+        """The sets go with the last reference to them."""

@@ -1,0 +1,75 @@
+"""hatlib's figures for a function, and its CSV file."""
+
+import dataclasses
+import math
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+
+from flopwatch.errors import InputError
+from flopwatch.files import read_text, require_writable
+from flopwatch.hat.annotate import store_means
+from flopwatch.hat.header import Package
+from flopwatch.report.spreadsheet import write_rows
+from flopwatch.results.result import Result
+
+
+@dataclasses.dataclass
+class Timing:
+    """The time of one call, from the means of batches of calls."""
+
+    function_name: str
+    mean: np.float64
+    median_of_means: np.float64
+    mean_of_small_means: np.float64
+    robust_mean: np.float64
+    min_of_means: np.float64
+
+    @classmethod
+    def of(cls, result: Result, *, in_ms: bool = False) -> Self:
+        means = np.sort(np.array(result.samples, np.float64)) * (1e3 if in_ms else 1)
+        count = len(means)
+        middle = means[count // 5 : count - math.ceil(count / 5)] if count > 1 else means
+        small = means[: max(1, count // 2)]
+        return cls(
+            result.name, means.mean(), means[count // 2], small.mean(), middle.mean(), means[0]
+        )
+
+    def __getitem__(self, key: str) -> Any:
+        """Up to 0.0.28, hatlib gave dictionaries."""
+        return vars(self)[key]
+
+
+_HEADING = write_rows([[field.name for field in dataclasses.fields(Timing)]])
+
+
+def store_in_header(package: Package, results: Iterable[Result]) -> None:
+    keys = {function.name: function.key for function in package.functions}
+    if means := {keys[r.name]: float(Timing.of(r).mean) for r in results if r.ok}:
+        store_means(package.path, means)
+
+
+def _earlier(path: Path) -> str:
+    return read_text(path, 512) if path.is_file() and path.stat().st_size else ""
+
+
+def require_appendable(path: Path) -> None:
+    require_writable(path, "--results_file")
+    if (text := _earlier(path)) and text.splitlines()[0].replace('"', "") != _HEADING:
+        raise InputError(
+            f"--results_file {path}: it holds something other than hatlib's table; choose another."
+        )
+
+
+def append_csv(path: Path, timings: Iterable[Timing]) -> None:
+    """As hatlib does, add rows to the file, and head it only if it is new."""
+    rows = [[each.function_name, *map(float, dataclasses.astuple(each)[1:])] for each in timings]
+    earlier = _earlier(path)
+    lead = f"{_HEADING}\n" if not earlier else "" if earlier.endswith("\n") else "\n"
+    try:
+        with path.open("a", encoding="utf-8") as file:
+            file.write(lead + (f"{write_rows(rows)}\n" if rows else ""))
+    except OSError as error:
+        raise InputError(f"--results_file {path}: {error.strerror}; choose another.") from None
