@@ -1,1 +1,75 @@
-"""The pytest plugin."""
+"""The pytest plugin. Every pytest run loads this, so the rest is imported only when it is used."""
+
+from __future__ import annotations
+
+import os
+import sys
+from argparse import SUPPRESS
+from collections.abc import Generator
+from typing import TYPE_CHECKING, Any
+
+import pytest
+
+from flopwatch.pytest_plugin.collector import AT_START, Collector, ledger_of
+
+if TYPE_CHECKING:
+    from flopwatch.pytest_plugin.fixture import FlopwatchFixture
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    group = parser.getgroup("flopwatch", "timing with Flopwatch")
+    group.addoption(
+        "--flopwatch",
+        action="store_true",
+        help="Time pytest-benchmark's `benchmark` fixture with Flopwatch.",
+    )
+    group.addoption("--flopwatch-out", metavar="PATH", help="Write a Flopwatch result file.")
+    group.addoption(
+        "--flopwatch-repeat",
+        metavar="N",
+        type=int,
+        default=1,
+        help="Measure in N processes, and take the intervals from their spread.",
+    )
+    group.addoption("--flopwatch-journal", help=SUPPRESS)  # marks a repeat's process
+
+
+@pytest.hookimpl(hookwrapper=True)
+def pytest_load_initial_conftests(
+    early_config: pytest.Config, parser: pytest.Parser, args: list[str]
+) -> Generator[None, Any, None]:
+    early_config.stash[AT_START] = list(sys.path), dict(os.environ)
+    if not early_config.known_args_namespace.flopwatch:
+        yield
+        return
+    from flopwatch.pytest_plugin.compat.takeover import Takeover
+
+    takeover = Takeover(early_config, parser, args)
+    early_config.pluginmanager.register(takeover, "flopwatch-takeover")
+    yield
+    takeover.register_flags()
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_configure(config: pytest.Config) -> None:
+    option, manager = config.option, config.pluginmanager
+    if option.flopwatch_repeat < 1:
+        raise pytest.UsageError(f"--flopwatch-repeat is {option.flopwatch_repeat}; give 1 or more.")
+    if option.flopwatch and not manager.has_plugin("flopwatch-takeover"):
+        raise pytest.UsageError(
+            "--flopwatch cannot be set up from a conftest; give it on the command line or in "
+            "addopts, with -p flopwatch if plugins do not load by themselves."
+        )
+    manager.register(Collector(), "flopwatch-collector")
+    if option.flopwatch_journal:
+        from flopwatch.pytest_plugin.repeats import Journal
+
+        manager.register(Journal(config), "flopwatch-journal")
+
+
+@pytest.fixture(name="flopwatch")
+def flopwatch_fixture(request: pytest.FixtureRequest) -> FlopwatchFixture:
+    """`measure` and `race`, with results named after the test. A wrong answer fails it."""
+    from flopwatch.pytest_plugin.fixture import FlopwatchFixture
+
+    return FlopwatchFixture(ledger_of(request.node))

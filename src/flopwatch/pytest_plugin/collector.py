@@ -1,0 +1,83 @@
+"""Gathering every test's results. Each pytest run loads this, so it imports nothing heavy."""
+
+from __future__ import annotations
+
+from collections.abc import Generator
+from typing import TYPE_CHECKING, Any
+
+import pytest
+
+if TYPE_CHECKING:
+    from flopwatch.pytest_plugin.ending import Ending
+    from flopwatch.pytest_plugin.ledger import Ledger
+    from flopwatch.pytest_plugin.repeats import Repeats
+
+AT_START = pytest.StashKey[tuple[list[str], dict[str, str]]]()
+"""`sys.path` and the environment, before any conftest changed them."""
+_LEDGER = pytest.StashKey["Ledger"]()
+
+
+def ledger_of(item: pytest.Item) -> Ledger:
+    from flopwatch.pytest_plugin.ledger import Ledger
+
+    return item.stash.setdefault(_LEDGER, Ledger(item.nodeid))
+
+
+def is_reporter(config: pytest.Config) -> bool:
+    """False in a process that only measures for another: xdist's worker, or a repeat."""
+    return not hasattr(config, "workerinput") and not config.option.flopwatch_journal
+
+
+class Collector:
+    """Results ride on the teardown's report, which xdist brings back from its workers."""
+
+    def __init__(self) -> None:
+        self._texts: dict[str, str] = {}
+        self._failed: set[str] = set()
+        self._repeats: Repeats | None = None
+        self._ending: Ending | None = None
+
+    def pytest_sessionstart(self, session: pytest.Session) -> None:
+        config = session.config
+        if config.option.flopwatch_out is not None and is_reporter(config):
+            from flopwatch.pytest_plugin.ending import destination
+
+            destination(config, "--flopwatch-out", config.option.flopwatch_out)
+        if config.option.flopwatch_repeat > 1 and is_reporter(config):
+            from flopwatch.pytest_plugin.repeats import run_repeats
+
+            self._repeats = run_repeats(config)
+
+    @pytest.hookimpl(hookwrapper=True, tryfirst=True)
+    def pytest_runtest_makereport(
+        self, item: pytest.Item, call: pytest.CallInfo[None]
+    ) -> Generator[None, Any, None]:
+        report = (yield).get_result()
+        ledger = item.stash.get(_LEDGER, None)
+        if ledger is None:
+            return
+        if call.excinfo and (report.failed or hasattr(report, "wasxfail")):
+            ledger.fail(call.excinfo.value)
+        if call.when == "teardown":
+            del item.stash[_LEDGER]
+            if ledger.results:
+                report.flopwatch = ledger.encode()
+
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        if report.failed:
+            self._failed.add(report.nodeid)
+        if text := getattr(report, "flopwatch", None):
+            self._texts[report.nodeid] = text
+
+    def pytest_sessionfinish(self, session: pytest.Session) -> None:
+        option = session.config.option
+        asked = option.flopwatch or option.flopwatch_out or self._repeats
+        if (self._texts or asked) and is_reporter(session.config):
+            from flopwatch.pytest_plugin.ending import Ending
+
+            self._ending = Ending(session)
+            self._ending.conclude(self._texts.values(), self._failed, self._repeats)
+
+    def pytest_terminal_summary(self, terminalreporter: Any) -> None:
+        if self._ending:
+            self._ending.show(terminalreporter)

@@ -1,0 +1,1 @@
+"""`pytest --flopwatch`: pytest-benchmark's fixture, flags, hooks and files, on our sampler."""

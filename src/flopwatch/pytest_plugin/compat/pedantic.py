@@ -1,0 +1,146 @@
+"""Timing for `benchmark.pedantic`, which may make no call beyond those it is asked for.
+
+The GPU's own clock needs trial calls, so here the host's clock is used, and all work is waited for.
+"""
+
+import functools
+import time
+from collections.abc import Callable
+from typing import Any
+
+from flopwatch.backends import loaded_backends
+from flopwatch.backends._base import Backend
+from flopwatch.checking.arguments import arrays_in
+from flopwatch.checking.captured import captured_arrays
+from flopwatch.devices import cuda
+from flopwatch.pytest_plugin.compat.rounds import Call, repeat, timer_label, timer_step
+from flopwatch.pytest_plugin.compat.settings import Settings
+from flopwatch.results.result import Result
+from flopwatch.results.statistics import summarize
+from flopwatch.runner.locate import Wait, _waiter
+from flopwatch.runner.sites import Site, WaitedSite
+from flopwatch.timing.threads import Crowding
+from flopwatch.timing.warnings import Circumstances, add_warnings
+
+_WHY_HOST = "pedantic allows no trial calls; use benchmark(...) or the flopwatch fixture"
+_IDLE_SLACK = 10e-6
+
+
+class Pedant:
+    """Plays rounds one at a time, and learns from the first call where the work runs."""
+
+    def __init__(self, settings: Settings, iterations: int) -> None:
+        self._settings, self._iterations = settings, iterations
+        self._step = timer_step(settings.timer)
+        self._crowding = Crowding()
+        self._libraries: dict[str, str] = {}
+        """For each device that holds arrays of the call, their library."""
+        self._first_call: float | None = None
+        self._wait: Wait | None = None
+        self._gpus: dict[str, Callable[[], None]] = {}
+        self._busy_gpu: str | None = None
+        self.samples: list[float] = []
+
+    def play(self, call: Call) -> Any:
+        """One round. Returns the call's value if a round is a single call."""
+        count, seconds, value = self._iterations, 0.0, None
+        if self._first_call is None:
+            seconds, value = self._first(call)
+            count -= 1
+        if count:
+            rest, value = self._timed(call, count)
+            seconds += rest
+        self.samples.append(max(seconds, self._step) / self._iterations)
+        return value
+
+    def finish(self, value: Any) -> None:
+        """Wait for whatever is under way."""
+        if wait := _waiter(value):
+            wait(value)
+        self._gpus = self._find_gpus()
+        for drain in self._gpus.values():
+            drain()
+
+    def result(self, name: str) -> Result:
+        device = next((place for place in self._libraries if place != "cpu"), self._busy_gpu)
+        site = WaitedSite(device, _WHY_HOST) if device else Site()
+        seconds, interval = summarize([self.samples])
+        result = Result(
+            name=name,
+            backend=self._libraries.get(site.label, "python"),
+            device=site.label,
+            seconds=seconds,
+            interval=list(interval),
+            samples=self.samples,
+            turns=self.samples,
+            repeats=[seconds],
+            timer=timer_label(self._settings),
+            cache="warm",
+            wall_seconds=seconds,
+            first_call_seconds=self._first_call,
+        )
+        facts = Circumstances(
+            site.limits(None),
+            uncertainty=max(self._step, site.least_uncertainty) / self._iterations,
+            timer_remedy=site.timer_remedy if device else "Raise iterations",
+            crowding=0.0 if device else self._crowding.share(),
+        )
+        add_warnings(result, facts)
+        return result
+
+    def _first(self, call: Call) -> tuple[float, Any]:
+        """Looking for work that is still to come counts as time only if there is some."""
+        self._note(captured_arrays(call))  # before the call, which may consume its arguments
+        self.finish(None)
+        clock, known = self._settings.timer, set(self._gpus)
+        seconds, value = self._timed(call, 1)
+        start = clock()
+        self._wait = _waiter(value)
+        if self._wait:
+            self._wait(value)
+            seconds, start = seconds + clock() - start, clock()
+        if started := self._find_gpus().keys() - known:  # the call itself has started a GPU
+            self.finish(None)
+            seconds += clock() - start
+            self._busy_gpu = min(started)
+        self._note(arrays_in(value))
+        self._gpus = self._find_gpus()
+        self._first_call = seconds
+        return seconds, value
+
+    def _note(self, arrays: list[tuple[Backend, Any]]) -> None:
+        for backend, array in arrays:
+            self._libraries.setdefault(backend.device_of(array), backend.name)
+
+    def _timed(self, call: Call, count: int) -> tuple[float, Any]:
+        clock, wait, value = self._settings.timer, self._wait, None
+        start = clock()
+        if count > 1:
+            repeat(call, wait, count)
+        elif wait:
+            wait(value := call())
+        else:
+            value = call()
+        end = clock()
+        # A process may hold a GPU that this call never uses. Asking it must not count.
+        for device, drain in self._gpus.items():
+            waited, drained = _duration(drain), clock()
+            if device in self._libraries or waited > 2 * _duration(drain) + _IDLE_SLACK:
+                end = drained
+                self._busy_gpu = self._busy_gpu or (device if waited > 1e-4 else None)
+        return end - start, value
+
+    def _find_gpus(self) -> dict[str, Callable[[], None]]:
+        """How to wait for each GPU in use: through the driver, or else through the libraries."""
+        if active := cuda.active_devices():
+            return {f"cuda:{i}": functools.partial(cuda.synchronize, i) for i in active}
+        places = [place for place in self._libraries if place != "cpu"]
+        if not places and any(backend.synchronizer(None) for backend in loaded_backends()):
+            places = ["cuda:0"]
+        return {place: WaitedSite(place, _WHY_HOST).drain for place in places}
+
+
+def _duration(action: Callable[[], None]) -> float:
+    start = time.perf_counter()
+    action()
+    return time.perf_counter() - start

@@ -1,0 +1,164 @@
+"""Timing for `benchmark(...)`: rounds of a fixed number of calls, fed to our sampler."""
+
+import contextlib
+import itertools
+import math
+import sys
+import time
+from collections.abc import Callable, Iterator
+from statistics import NormalDist, fmean, stdev
+from typing import Any
+
+from flopwatch.checking.arguments import Arguments
+from flopwatch.pytest_plugin.compat.settings import Settings
+from flopwatch.results.result import Result
+from flopwatch.runner.contest import CachePlan, Entry, time_entries
+from flopwatch.runner.locate import Scout, Wait
+from flopwatch.runner.measure import Options, run_contenders
+from flopwatch.runner.sites import site_for
+from flopwatch.timing.host import BatchWatch, clock_step
+from flopwatch.timing.rates import Work
+from flopwatch.timing.sampler import Budget
+from flopwatch.timing.subject import Clock, Subject, collector_paused
+
+Call = Callable[[], Any]
+
+_ROUND_SECONDS = 5e-4
+_MOST_FORCED_TURNS = 32
+_LONGEST_INTERRUPTION = 0.2
+_STEP_PATIENCE = 0.05
+
+
+@contextlib.contextmanager
+def undisturbed(settings: Settings) -> Iterator[None]:
+    """Without a coverage tool's or a profiler's hooks, and if asked without the collector."""
+    tracer, profiler = sys.gettrace(), sys.getprofile()
+    with contextlib.ExitStack() as stack:
+        if tracer:
+            stack.callback(sys.settrace, tracer)
+            sys.settrace(None)
+        if callable(profiler):  # cProfile's is not, and could not be put back
+            stack.callback(sys.setprofile, profiler)
+            sys.setprofile(None)
+        if settings.disable_gc:
+            stack.enter_context(collector_paused())
+        yield
+
+
+def timer_label(settings: Settings) -> str:
+    """Another clock has another name in results, so that the two are never compared silently."""
+    return "host" if settings.timer is time.perf_counter else settings.timer_name
+
+
+def timer_step(timer: Clock) -> float:
+    """The least time that a clock can show."""
+    if timer is time.perf_counter:
+        return clock_step()
+    steps: list[float] = []
+    end, last = time.perf_counter() + _STEP_PATIENCE, timer()
+    while len(steps) < 10 and time.perf_counter() < end:
+        if (now := timer()) > last:
+            steps.append(now - last)
+        last = now
+    return min(steps, default=clock_step())
+
+
+def repeat(call: Call, wait: Wait | None, count: int) -> None:
+    if wait is None:
+        for _ in itertools.repeat(None, count):
+            call()
+    else:
+        for _ in itertools.repeat(None, count):
+            wait(call())
+
+
+class RoundWatch:
+    """A stopwatch whose every sample is one round of `iterations` calls."""
+
+    def __init__(self, call: Call, wait: Wait | None, settings: Settings) -> None:
+        self._call, self._wait, self._clock = call, wait, settings.timer
+        self._step = timer_step(settings.timer)
+        self.timer = timer_label(settings)
+        # Many rounds in little time need short rounds, and several of them in each turn.
+        self._rounds_per_turn = math.ceil(settings.min_rounds / _MOST_FORCED_TURNS)
+        self.fewest_turns = math.ceil(settings.min_rounds / self._rounds_per_turn)
+        self.turn = min(BatchWatch.turn, settings.max_time / self.fewest_turns / 2)
+        self.iterations = self._calibrate(
+            max(
+                min(_ROUND_SECONDS, settings.max_time / settings.min_rounds / 2),
+                settings.min_time,
+                min(self._step * settings.calibration_precision, settings.max_time),
+            )
+        )
+
+    @property
+    def uncertainty(self) -> float:
+        return self._step / self.iterations
+
+    def take(self, seconds: float) -> list[float]:
+        samples: list[float] = []
+        end = time.perf_counter() + seconds
+        while len(samples) < self._rounds_per_turn or time.perf_counter() < end:
+            start = self._clock()
+            repeat(self._call, self._wait, self.iterations)
+            samples.append(max(self._clock() - start, self._step) / self.iterations)
+        return samples
+
+    def _calibrate(self, seconds: float) -> int:
+        """Enough calls to last this long. One interruption must not make a round look long."""
+        count, long_rounds = 1, 0
+        while True:
+            start = time.perf_counter()
+            repeat(self._call, self._wait, count)
+            elapsed = max(time.perf_counter() - start, clock_step())
+            if elapsed < seconds:
+                count, long_rounds = min(math.ceil(1.1 * count * seconds / elapsed), 16 * count), 0
+            elif (long_rounds := long_rounds + 1) == 3 or elapsed > seconds + _LONGEST_INTERRUPTION:
+                return count
+
+
+def sample_call(call: Call, name: str, settings: Settings) -> tuple[Result, int, Wait | None]:
+    """The result, the calls in each of its samples, and how to wait for a call's work."""
+    scout, nothing = Scout(call), Arguments((), {})
+    scout(nothing)
+    device = scout.device(nothing, lambda: None)
+    library = scout.library(device)
+    if settings.warmup:
+        _warm_up(call, scout.wait, device, settings)
+    watch = RoundWatch(call, scout.wait, settings) if device == "cpu" else None
+
+    def sample(seconds: float, *, use_all: bool) -> Result:
+        fewest = watch.fewest_turns if watch else settings.min_rounds
+        budget = Budget(max(seconds, 1e-6), fewest, least_seconds=seconds if use_all else 0.0)
+        if watch is None:
+            options = Options(budget=budget, own_arguments=True)
+            return run_contenders({name: call}, (), None, options)[0]
+        result = Result(name=name, backend=library.name if library else "python")
+        entry = Entry(result, Subject([call], wait=scout.wait), Work(), watch)
+        time_entries([entry], site_for(device), CachePlan("warm"), budget)
+        return result
+
+    end = time.perf_counter() + settings.max_time
+    result = sample(settings.max_time, use_all=settings.use_all_time and not settings.precision)
+    left = end - time.perf_counter()
+    if left > settings.max_time / 2 and not _precise(result.samples, settings):
+        result = sample(left, use_all=True)
+    result.first_call_seconds = scout.first_call_seconds
+    return result, watch.iterations if watch else 1, scout.wait
+
+
+def _warm_up(call: Call, wait: Wait | None, device: str, settings: Settings) -> None:
+    site, end = site_for(device), time.perf_counter() + settings.max_time
+    for _ in range(settings.warmup_iterations):
+        repeat(call, wait, 1)
+        site.drain()
+        if time.perf_counter() > end:
+            return
+
+
+def _precise(samples: list[float], settings: Settings) -> bool:
+    """Is the mean known as well as `precision` and `confidence` ask?"""
+    if not (settings.precision and settings.confidence):
+        return True
+    reach = NormalDist().inv_cdf((1 + settings.confidence) / 2) / math.sqrt(len(samples))
+    return len(samples) > 1 and reach * stdev(samples) <= settings.precision * fmean(samples)

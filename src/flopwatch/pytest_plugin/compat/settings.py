@@ -1,0 +1,107 @@
+"""How one test is to be sampled: the flags, and its `benchmark` marker over them."""
+
+import argparse
+import dataclasses
+import pkgutil
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from flopwatch.errors import InputError
+from flopwatch.pytest_plugin.compat import flags
+
+_READERS: dict[str, Callable[[Any], Any]] = {
+    "min_rounds": flags.count,
+    "max_time": flags.seconds,
+    "min_time": flags.seconds,
+    "precision": lambda value: value and flags.fraction(value),
+    "confidence": lambda value: value and flags.fraction(value),
+    "calibration_precision": int,
+    "warmup": bool,
+    "warmup_iterations": int,
+    "disable_gc": bool,
+    "cprofile": lambda value: value if value in flags.PROFILE_COLUMNS else value and "cumtime",
+    "timer": lambda value: value if callable(value) else _timer(value),
+    "group": lambda value: value,
+}
+
+
+@dataclass(frozen=True)
+class Settings:
+    min_rounds: int = 5
+    max_time: float = 1.0
+    min_time: float = 5e-6
+    precision: float | None = None
+    confidence: float | None = 0.99
+    calibration_precision: int = 10
+    warmup: bool = False
+    warmup_iterations: int = 100000
+    disable_gc: bool = False
+    cprofile: str | None = None
+    timer: Callable[[], float] = time.perf_counter
+    group: Any = None
+    cprofile_top: int = 25
+    use_all_time: bool = False
+    """Whoever sets `max_time` gets all of it. Otherwise sampling ends once the median is known."""
+
+    @classmethod
+    def from_flags(cls, option: argparse.Namespace, given: argparse.Namespace) -> "Settings":
+        values = {name: getattr(option, f"benchmark_{name}", None) for name in _READERS}
+        settings = cls()._with({k: v for k, v in values.items() if v is not None}, _as_flag)
+        return dataclasses.replace(
+            settings,
+            cprofile_top=option.benchmark_cprofile_top,
+            use_all_time="benchmark_max_time" in given or settings.max_time != cls.max_time,
+        )
+
+    def marked(self, args: tuple[Any, ...], options: Mapping[str, Any]) -> "Settings":
+        unknown = [*map(repr, args), *(name for name in options if name not in _READERS)]
+        if unknown:
+            raise InputError(
+                f"the benchmark marker has {unknown[0]}; its keywords are {', '.join(_READERS)}."
+            )
+        settings = self._with(options, lambda name: f"the benchmark marker's {name}")
+        return dataclasses.replace(
+            settings, use_all_time=self.use_all_time or "max_time" in options
+        )
+
+    def _with(self, values: Mapping[str, Any], place: Callable[[str], str]) -> "Settings":
+        read = {}
+        for name, value in values.items():
+            try:
+                read[name] = _READERS[name](value)
+            except (argparse.ArgumentTypeError, TypeError, ValueError, OverflowError) as error:
+                raise InputError(f"{place(name)}: {error}.") from None
+        return dataclasses.replace(self, **read)
+
+    @property
+    def timer_name(self) -> str:
+        return getattr(self.timer, "__name__", None) or type(self.timer).__name__
+
+    def as_options(self) -> dict[str, Any]:
+        """The `options` of a benchmark in pytest-benchmark's files."""
+        return {
+            "disable_gc": self.disable_gc,
+            "timer": self.timer_name,
+            "min_rounds": self.min_rounds,
+            "max_time": self.max_time,
+            "min_time": self.min_time,
+            "precision": self.precision,
+            "confidence": self.precision and self.confidence,
+            "warmup": self.warmup and self.warmup_iterations,
+        }
+
+
+def _as_flag(name: str) -> str:
+    return flags.PREFIX + name.replace("_", "-")
+
+
+def _timer(name: str) -> Any:
+    try:
+        timer = pkgutil.resolve_name(name.replace("pep418.", "time."))
+    except (ImportError, AttributeError, ValueError):
+        timer = None
+    if not callable(timer):
+        raise ValueError(f"{name!r} is no function; name one such as time.process_time")
+    return timer

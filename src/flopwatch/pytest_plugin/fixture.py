@@ -1,0 +1,65 @@
+"""The `flopwatch` fixture."""
+
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import flopwatch
+from flopwatch.pytest_plugin.ledger import TRACED, Ledger
+from flopwatch.results.file import plain
+from flopwatch.results.result import Result
+from flopwatch.results.run import Run
+from flopwatch.runner.measure import measure, race
+
+
+class FlopwatchFixture:
+    """`measure` and `race` for one test. Other names are the package's, which it hides there."""
+
+    def __init__(self, ledger: Ledger) -> None:
+        self._ledger = ledger
+
+    def measure(
+        self,
+        fn: Callable[..., Any],
+        args: Sequence[Any] = (),
+        kwargs: Mapping[str, Any] | None = None,
+        **options: Any,
+    ) -> Result:
+        """As `flopwatch.measure`, but named after the test, which a wrong answer fails."""
+        __tracebackhide__ = True
+        result = measure(fn, args, kwargs, **self._named(options))
+        self._keep([result])
+        return result
+
+    def race(
+        self,
+        contenders: Mapping[str, Callable[..., Any]],
+        args: Sequence[Any] = (),
+        kwargs: Mapping[str, Any] | None = None,
+        **options: Any,
+    ) -> Run:
+        """As `flopwatch.race`, but named after the test, which any wrong answer fails."""
+        __tracebackhide__ = True
+        run = race(contenders, args, kwargs, **self._named(options))
+        self._keep(run.results)
+        return run
+
+    def _named(self, options: dict[str, Any]) -> dict[str, Any]:
+        params = plain(dict(options.get("params") or {}))
+        return options | {"name": self._ledger.begin(options.get("name"), params)}
+
+    def _keep(self, results: list[Result]) -> None:
+        __tracebackhide__ = True
+        self._ledger.end(results)
+        if sys.gettrace():
+            for result in results:
+                result.note = TRACED
+        try:
+            Run(results).raise_on_failure()
+        except flopwatch.FailedError as error:
+            raise error.with_traceback(None) from None  # the place to show is the test's line
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        return getattr(flopwatch, name)

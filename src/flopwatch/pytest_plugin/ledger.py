@@ -1,0 +1,95 @@
+"""What one test has measured, and the text in which that crosses to another process."""
+
+import dataclasses
+import functools
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from flopwatch.devices import cuda
+from flopwatch.devices.gpu import gpu
+from flopwatch.errors import describe
+from flopwatch.pytest_plugin.compat.record import Record
+from flopwatch.results import file
+from flopwatch.results.repeats import merge_repeats
+from flopwatch.results.result import Result
+from flopwatch.runner.machine import describe_machine
+
+TRACED = "A coverage tool or a debugger was tracing, which slows Python code down. Time without it."
+
+
+@dataclass
+class Ledger:
+    test: str
+    """The test's node id."""
+    results: list[Result] = field(default_factory=list)
+    record: Record | None = None
+    """The statistics of its `benchmark` fixture, which share their name with a result."""
+    machine: dict[str, Any] = field(default_factory=dict)
+    unfinished: Result | None = None
+    """Stands for a measurement that has begun and not ended."""
+
+    def begin(self, label: str | None, params: dict[str, Any]) -> str:
+        """Open a measurement, and return a name for it that no other in this test has."""
+        names = {
+            result.name.removesuffix(f"/{result.contender}")
+            for result in self.results
+            if result.params == params
+        }
+        name = stem = f"{self.test}/{label}" if label else self.test
+        number = 1
+        while name in names:
+            name = f"{stem} #{(number := number + 1)}"
+        self.unfinished = Result(name=name, params=params)
+        return name
+
+    def end(self, results: Sequence[Result]) -> None:
+        self.results += results
+        self.unfinished = None
+        self.machine = _machine(tuple(cuda.active_devices()))
+
+    def fail(self, error: BaseException) -> None:
+        """The test has raised. `benchmark` has no reference, so the test's own checks stand in."""
+        reason = f"the test failed: {describe(error)}"
+        for result in self.results:
+            if self.record is not None and result.name == self.record.case:
+                result.fail(reason)
+        if self.unfinished:
+            self.unfinished.fail(reason)
+            self.end([self.unfinished])
+
+    def encode(self) -> str:
+        record = self.record and self.record.pack()
+        header = {"test": self.test, "machine": self.machine, "record": record}
+        return file.encode(header, self.results).decode()
+
+    @classmethod
+    def decode(cls, text: str) -> "Ledger":
+        header, results = file.decode(text, "a test's results")
+        record = header["record"] and Record.unpack(header["record"])
+        return cls(header["test"], results, record, header["machine"])
+
+    def merged(self, others: Sequence["Ledger"]) -> "Ledger":
+        """With the same test's measurements in other processes."""
+        theirs = [result for other in others for result in other.results]
+        results = [
+            merge_repeats([own, *(result for result in theirs if _repeats(own, result))])
+            for own in self.results
+        ]
+        record = self.record and self.record.merged([o.record for o in others if o.record])
+        return dataclasses.replace(self, results=results, record=record)
+
+
+def _repeats(own: Result, other: Result) -> bool:
+    """Times merge only if taken the same way. A failure counts however it came about."""
+    if other.ok:
+        return (own.key, own.timer, own.cache) == (other.key, other.timer, other.cache)
+    return own.params == other.params and other.name in {
+        own.name,
+        own.name.removesuffix(f"/{own.contender}"),
+    }
+
+
+@functools.cache
+def _machine(gpus: tuple[int, ...]) -> dict[str, Any]:
+    return describe_machine([gpu(index) for index in gpus])

@@ -1,0 +1,147 @@
+"""`--flopwatch-repeat`: running the measuring tests in fresh processes.
+
+They run before this process collects its own tests, while it holds no GPU and no fixture.
+"""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+import tempfile
+from collections import defaultdict
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import pytest
+
+from flopwatch.pytest_plugin.collector import AT_START
+
+# Unlike `-m pytest`, this finds exactly the modules that the first process finds.
+_START = (
+    "import json, sys; sys.path[:] = json.loads(sys.argv.pop(1)); "
+    "import pytest; sys.exit(pytest.main())"
+)
+_RUNS_NO_TEST = "collectonly setuponly setupplan showfixtures show_fixtures_per_test cacheshow"
+_NORMAL_ENDS = (
+    pytest.ExitCode.OK,
+    pytest.ExitCode.TESTS_FAILED,
+    pytest.ExitCode.NO_TESTS_COLLECTED,
+)
+_LINES_SHOWN = 30
+
+# A repeat runs alone and unattended, and leaves the reports to the first process.
+_OVERRIDES: dict[str, object] = {
+    "dist": "no",
+    "numprocesses": 0,
+    "tx": [],
+    "usepdb": False,
+    "trace": False,
+    "log_file": os.devnull,
+    **dict.fromkeys(("xmlpath", "htmlpath", "report_log", "pastebin")),
+    **dict.fromkeys(("benchmark_save", "benchmark_autosave", "benchmark_json")),
+    **dict.fromkeys(("benchmark_compare", "benchmark_compare_fail")),
+}
+
+
+@dataclass
+class Repeats:
+    ledgers: dict[str, list[str]] = field(default_factory=lambda: defaultdict(list))
+    """For each test, what each process measured."""
+    failures: dict[str, str] = field(default_factory=dict)
+    """For each test that failed in some process, pytest's account of it."""
+    breakdown: str | None = None
+    """Why the repeats stopped early."""
+
+
+def run_repeats(config: pytest.Config) -> Repeats | None:
+    """All but the last, which is this process."""
+    if any(config.getoption(name, False) for name in _RUNS_NO_TEST.split()):
+        return None
+    repeats, count = Repeats(), config.option.flopwatch_repeat
+    terminal = config.pluginmanager.get_plugin("terminalreporter")
+    for number in range(1, count):
+        if terminal and config.option.verbose >= 0:
+            terminal.write_line(f"flopwatch: measuring in process {number} of {count}")
+            terminal.flush()
+        with tempfile.TemporaryDirectory(prefix="flopwatch-") as folder:
+            journal = Path(folder, "journal")
+            journal.touch()
+            status, output = _run(config, journal)
+            _read(journal, repeats)
+        if status not in _NORMAL_ENDS:
+            how = (
+                f"signal {-status} ({signal.strsignal(-status)})"
+                if status < 0
+                else f"status {status}"
+            )
+            tail = "\n".join(output.splitlines()[-_LINES_SHOWN:])
+            repeats.breakdown = f"Process {number} of {count} ended with {how}:\n{tail}"
+            break
+    return repeats
+
+
+def _run(config: pytest.Config, journal: Path) -> tuple[int, str]:
+    path, environment = config.stash.get(AT_START, (sys.path, None))
+    command = [
+        sys.executable,
+        *subprocess._args_from_interpreter_flags(),  # type: ignore[attr-defined]
+        *("-c", _START, json.dumps(path, default=str), f"--flopwatch-journal={journal}"),
+        *(["--no-cov"] if hasattr(config.option, "no_cov") else []),
+        *map(str, config.invocation_params.args),
+    ]
+    # Not a pipe, which a server started by a test could hold open for ever.
+    with tempfile.TemporaryFile("w+", errors="replace") as output:
+        done = subprocess.run(
+            command,
+            cwd=config.invocation_params.dir,
+            env=environment,
+            stdin=subprocess.DEVNULL,
+            stdout=output,
+            stderr=output,
+            check=False,
+        )
+        output.seek(0)
+        return done.returncode, output.read()
+
+
+def _read(journal: Path, repeats: Repeats) -> None:
+    latest = {}
+    for line in journal.read_text().split("\n")[:-1]:  # a crash can cut the last line short
+        test, ledger, failure = json.loads(line)
+        if ledger:
+            latest[test] = ledger
+        if failure:
+            repeats.failures.setdefault(test, failure)
+    for test, ledger in latest.items():
+        repeats.ledgers[test].append(ledger)
+
+
+class Journal:
+    """In a repeat: runs only the tests that measure, and writes each one's outcome at once."""
+
+    def __init__(self, config: pytest.Config) -> None:
+        self._path = Path(config.option.flopwatch_journal)
+        vars(config.option).update(
+            {name: value for name, value in _OVERRIDES.items() if hasattr(config.option, name)}
+        )
+
+    def pytest_sessionstart(self, session: pytest.Session) -> None:
+        # What `--last-failed` and `--stepwise` select must be the same for the next process.
+        if cache := getattr(session.config, "cache", None):
+            cache.set = lambda _key, _value: None
+
+    @pytest.hookimpl(trylast=True)
+    def pytest_collection_modifyitems(
+        self, config: pytest.Config, items: list[pytest.Item]
+    ) -> None:
+        fixtures = {"flopwatch", "benchmark"} if config.option.flopwatch else {"flopwatch"}
+        items[:] = [item for item in items if fixtures & set(getattr(item, "fixturenames", ()))]
+
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        failure = (report.longreprtext or "It failed.") if report.failed else None
+        with self._path.open("a") as journal:
+            print(
+                json.dumps([report.nodeid, getattr(report, "flopwatch", None), failure]),
+                file=journal,
+            )

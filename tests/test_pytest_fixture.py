@@ -1,0 +1,240 @@
+"""The `flopwatch` fixture, --flopwatch-out and --flopwatch-repeat, through real pytest runs."""
+
+import shutil
+import sys
+from pathlib import Path
+from statistics import median
+
+import pytest
+
+import flopwatch
+
+QUICK = ("-p", "no:hypothesispytest", "-p", "no:benchmark")
+
+
+@pytest.fixture
+def run(pytester, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "200")
+    return lambda *words: pytester.runpytest_subprocess(*QUICK, *words, timeout=200)
+
+
+def test_an_unused_plugin_imports_and_prints_nothing(pytester, run):
+    pytester.makepyfile("""
+        import sys
+
+        def test_it(request):
+            ours = {name for name in sys.modules if name.startswith(("flopwatch", "numpy"))}
+            assert ours == {
+                "flopwatch", "flopwatch.pytest_plugin", "flopwatch.pytest_plugin.collector"
+            }
+            assert not hasattr(request.config.option, "benchmark_skip")
+
+        def test_no_such_fixture(benchmark):
+            pass
+    """)
+    done = run()
+    done.assert_outcomes(passed=1, errors=1)
+    done.stdout.fnmatch_lines(["*fixture 'benchmark' not found*"])
+    done.stdout.no_fnmatch_line("*= flopwatch =*")
+
+
+def test_results_are_named_checked_shown_and_saved(pytester, run):
+    pytester.makepyfile(
+        test_it="""
+        import os
+        import numpy as np
+        import pytest
+
+        X = np.arange(50.0)
+
+        @pytest.mark.parametrize("n", [1, 2])
+        def test_sum(flopwatch, n):
+            os.chdir("..")
+            result = flopwatch.measure(np.sum, (X,), reference=sum, flops=49, budget=0.01)
+            assert isinstance(result, flopwatch.Result)
+
+        def test_many(flopwatch):
+            for options in ({}, {}, {"name": "mine"}, {"params": {"k": 1}}):
+                flopwatch.measure(int, budget=0.01, **options)
+
+        def test_wrong(flopwatch):
+            flopwatch.measure(np.max, (X,), reference=sum, flops=49, budget=0.01)
+
+        def test_race(flopwatch):
+            flopwatch.race({"good": np.sum, "bad": np.max}, (X,), reference=sum, budget=0.01)
+
+        def test_raises(flopwatch):
+            flopwatch.measure(lambda: 1 / 0)
+
+        def test_expects_it(flopwatch):
+            with pytest.raises(ZeroDivisionError):
+                flopwatch.measure(lambda: 1 / 0)
+    """
+    )
+    done = run("--flopwatch-out", "out.json")
+    done.assert_outcomes(passed=4, failed=3)
+    done.stdout.fnmatch_lines(
+        ["E*FailedError*wrong answer*", "*= flopwatch =*", "test_sum[[]1] *FLOP/s*", "Wrote 10 *"]
+    )
+    saved = flopwatch.load(pytester.path / "out.json")
+    assert [(r.name.removeprefix("test_it.py::test_"), r.status) for r in saved] == [
+        ("sum[1]", "ok"),
+        ("sum[2]", "ok"),
+        ("many", "ok"),
+        ("many #2", "ok"),
+        ("many/mine", "ok"),
+        ("many", "ok"),
+        ("wrong", "failed"),
+        ("race/good", "ok"),
+        ("race/bad", "failed"),
+        ("raises", "failed"),
+    ]
+    assert len({result.key for result in saved}) == len(saved)
+    assert saved["test_it.py::test_wrong"].rate is None
+    assert "ZeroDivisionError" in saved["test_it.py::test_raises"].reason
+    assert saved.machine["devices"][0]["device"] == "cpu"
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        (["--flopwatch-out", "missing/out.json"], "*cannot write there*"),
+        (["--flopwatch-out", "test_it.py"], "*would overwrite Python source*"),
+        (["--flopwatch-repeat", "0"], "*give 1 or more*"),
+    ],
+)
+def test_bad_flags_stop_the_run_before_any_test(pytester, run, words, message):
+    source = pytester.makepyfile(test_it="def test_it(): open('ran', 'w').close()")
+    done = run(*words)
+    assert done.ret == pytest.ExitCode.USAGE_ERROR
+    done.stderr.fnmatch_lines([message])
+    assert not (pytester.path / "ran").exists()
+    assert source.read_text().startswith("def test_it")
+
+
+def test_a_run_that_measures_nothing_keeps_the_earlier_file(pytester, run):
+    pytester.makepyfile("def test_it(): pass")
+    earlier = pytester.makefile(".json", out="earlier")
+    run("--flopwatch-out", "out.json").stdout.fnmatch_lines(["*out.json was not written*"])
+    assert earlier.read_text() == "earlier"
+
+
+def test_a_file_that_cannot_be_written_at_the_end_fails_but_shows_the_table(pytester, run):
+    pytester.mkdir("gone")
+    pytester.makepyfile("""
+        import os, sys
+
+        def test_it(flopwatch):
+            sys.settrace(lambda *_: None)
+            flopwatch.measure(int, budget=0.01)
+            os.rmdir("gone")
+    """)
+    done = run("--flopwatch-out", "gone/out.json")
+    assert done.ret == pytest.ExitCode.USAGE_ERROR
+    done.stdout.fnmatch_lines(["test_it *s*", "*was tracing*", "*cannot write the file*"])
+
+
+COUNTING = """
+    import os
+    from pathlib import Path
+    import pytest
+
+    def visit(name):
+        with open(name, "a") as log:
+            print(os.getpid(), file=log)
+        return len(Path(name).read_text().split())
+"""
+
+
+def test_repeats_are_fresh_processes_merged_by_their_medians(pytester, run):
+    pytester.makepyfile(
+        test_it=COUNTING
+        + """
+    clock = [0.0]
+
+    @pytest.mark.benchmark(timer=lambda: clock[0])
+    def test_scripted(benchmark):
+        step = {1: 1.0, 2: 4.0, 3: 2.0}[visit("scripted")]
+        benchmark.pedantic(lambda: clock.append(clock.pop() + step), rounds=4)
+
+    def test_race(flopwatch):
+        flopwatch.race({"a": int, "b": float}, budget=0.01)
+
+    def test_plain():
+        visit("plain")
+    """
+    )
+    done = run(
+        *("--flopwatch", "--flopwatch-repeat", "3", "--flopwatch-out", "out.json"),
+        *("--benchmark-json", "b.json", "--benchmark-autosave", "--", "test_it.py"),
+    )
+    done.assert_outcomes(passed=3)
+    assert done.ret == 0
+    done.stdout.fnmatch_lines(["*medians of 3 processes*"])
+    assert len(set((pytester.path / "scripted").read_text().split())) == 3
+    assert len((pytester.path / "plain").read_text().split()) == 1
+    assert len(list(pytester.path.glob(".benchmarks/*/*.json"))) == 1
+
+    scripted, *racers = flopwatch.load(pytester.path / "out.json")
+    assert (sorted(scripted.repeats), scripted.seconds) == ([1, 2, 4], 2)
+    assert scripted.interval[0] < 1 < 4 < scripted.interval[1]
+    assert '"rounds": 12' in (pytester.path / "b.json").read_text()
+    assert [(len(r.repeats), r.seconds) for r in racers] == [(3, median(r.repeats)) for r in racers]
+
+
+def test_a_wrong_answer_in_any_process_fails_the_run(pytester, run):
+    pytester.makepyfile(
+        COUNTING
+        + """
+    def test_it(flopwatch):
+        answer = 2.0 if visit("log") == 1 else 1.0
+        flopwatch.measure(lambda: answer, reference=lambda: 1.0, budget=0.01)
+    """
+    )
+    done = run("--flopwatch-repeat", "2", "--flopwatch-out", "out.json")
+    assert done.ret == 1
+    done.stdout.fnmatch_lines(["*test_it failed in another process:", "E*wrong answer*"])
+    assert flopwatch.load(pytester.path / "out.json")[0].status == "failed"
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs signals")
+def test_a_process_that_dies_is_reported_and_its_finished_work_is_kept(pytester, run):
+    pytester.makepyfile(
+        COUNTING
+        + """
+    def test_first(flopwatch):
+        flopwatch.measure(int, budget=0.01)
+
+    def test_second(flopwatch):
+        if visit("log") == 1:
+            os.kill(os.getpid(), 9)
+        flopwatch.measure(int, budget=0.01)
+    """
+    )
+    done = run("--flopwatch-repeat", "2", "--flopwatch-out", "out.json")
+    assert done.ret == 1
+    done.stdout.fnmatch_lines(["1 result, *fewer than 2*", "Process 1 of 2 ended with signal 9*"])
+    assert [len(r.repeats) for r in flopwatch.load(pytester.path / "out.json")] == [2, 1]
+
+
+def test_xdist_workers_send_their_results_home_with_a_warning(pytester, run):
+    pytest.importorskip("xdist")
+    pytester.makepyfile("""
+        def test_ours(flopwatch):
+            flopwatch.measure(int, budget=0.01)
+
+        def test_theirs(benchmark):
+            benchmark.pedantic(int, rounds=3)
+    """)
+    done = run("-n2", "--flopwatch", "--flopwatch-out=out.json", "--benchmark-json=b.json")
+    done.assert_outcomes(passed=2)
+    saved = flopwatch.load(pytester.path / "out.json")
+    assert len(saved) == 2
+    assert all("contended" in {warning.code for warning in r.warnings} for r in saved)
+    assert '"rounds": 3' in (pytester.path / "b.json").read_text()
+
+
+def test_the_example(pytester, run):
+    shutil.copy(Path(__file__).parents[1] / "examples" / "test_sorting.py", pytester.path)
+    run("--flopwatch-out", "results.json").assert_outcomes(passed=3)
+    assert [result.error for result in flopwatch.load(pytester.path / "results.json")] == [0] * 4
