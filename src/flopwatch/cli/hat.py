@@ -141,7 +141,7 @@ def hat(
     from flopwatch.hat.annotate import require_storable
     from flopwatch.hat.header import read_package
     from flopwatch.hat.heat import Settings
-    from flopwatch.hat.listing import describe_package
+    from flopwatch.hat.listing import as_races, describe_package
     from flopwatch.hat.meet import plan_heats
 
     names = _items(functions) if functions else None
@@ -179,13 +179,12 @@ def hat(
             common.tell(f"{result.name}: {result.reason or result.note}")
 
     def finish(run: "Run") -> None:
+        common.show(run if form == Format.csv else as_races(run, heats), form, details=details)
         if results_file and (rows := [timings.Timing.of(r, in_ms=time_in_ms) for r in run if r.ok]):
             timings.append_csv(results_file, rows)
             common.tell(f"hatlib's figures are in {results_file}.")
 
-    run = _hold(
-        heats, timeout, out, keep, lambda run: (_show(run, heats, form, details), finish(run))
-    )
+    run = _hold(heats, timeout, out, keep, finish)
     _remark(heats, against)
     raise typer.Exit(common.exit_status(run))
 
@@ -195,7 +194,7 @@ def _hold(
     timeout: float,
     out: Path | None,
     keep: "Callable[[list[Result]], None]",
-    finish: "Callable[[Run], object]",
+    finish: "Callable[[Run], None]",
 ) -> "Run":
     """Whatever ends the run, `finish` gets the results so far."""
     from flopwatch.hat.meet import Meet
@@ -225,12 +224,6 @@ def _save(run: "Run", out: Path) -> None:
         run.save(out)
     except OSError as error:
         raise InputError(f"--out {out}: {error.strerror}; the run stops here.") from None
-
-
-def _show(run: "Run", heats: "Sequence[Heat]", form: Format, details: bool) -> None:
-    from flopwatch.hat.listing import as_races
-
-    common.show(run if form == Format.csv else as_races(run, heats), form, details=details)
 
 
 def _remark(heats: "Sequence[Heat]", against: str | None) -> None:

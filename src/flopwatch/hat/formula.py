@@ -11,11 +11,6 @@ _LARGEST = 2**100
 _LEVELS = (("+", "-"), ("*", "/"), ("**",))
 
 
-def _divide(a: float, b: float) -> float:
-    """As in C: between integers, the remainder is dropped."""
-    return a // b if isinstance(a, int) and isinstance(b, int) else a / b
-
-
 def _power(a: float, b: float) -> float:
     if not (isinstance(b, int) and 0 <= b <= 100):
         raise ValueError("a power must be a whole number up to 100")
@@ -26,7 +21,7 @@ _OPERATIONS: dict[str, Callable[[float, float], float]] = {
     "+": operator.add,
     "-": operator.sub,
     "*": operator.mul,
-    "/": _divide,
+    "/": operator.truediv,
     "**": _power,
 }
 
@@ -54,7 +49,9 @@ class Formula:
         words = (step for step in self.steps if isinstance(step, str))
         return [*dict.fromkeys(word for word in words if word not in _OPERATIONS)]
 
-    def value(self, known: Mapping[str, float]) -> float:
+    def value(self, known: Mapping[str, float], *, whole: bool = True) -> float:
+        """If `whole`, division drops the remainder, as it does between integers in C."""
+        operations = {**_OPERATIONS, "/": operator.floordiv} if whole else _OPERATIONS
         stack: list[float] = []
         for step in self.steps:
             if not isinstance(step, str):
@@ -63,7 +60,7 @@ class Formula:
                 stack.append(known[step])
             elif step in _OPERATIONS:
                 try:
-                    stack[-2:] = [_OPERATIONS[step](*stack[-2:])]
+                    stack[-2:] = [operations[step](*stack[-2:])]
                 except ArithmeticError:
                     raise ValueError("it divides by zero, or overflows") from None
             else:

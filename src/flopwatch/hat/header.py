@@ -105,7 +105,7 @@ class _Table:
             raise self.error(f"the key {self._prefix}{key} is missing; add it")
         if type(value) is not kind:
             raise self.error(f"{self._prefix}{key} must be {_KINDS[kind]}, not {value!r:.40}")
-        if isinstance(value, str) and "\0" in value:
+        if kind is str and "\0" in str(value):
             raise self.error(f"{self._prefix}{key} holds a null character; remove it")
         return value
 

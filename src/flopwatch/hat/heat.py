@@ -144,7 +144,7 @@ class _Race:
         found = _find(self._heat.package, self._first.device)
         stage: Stage
         if function.kernel:
-            count = layout.sets_for(settings.set_bytes(_BEYOND_L2 * self._site.limits(None).cache))
+            count = layout.sets_for(settings.set_bytes(_BEYOND_L2 * self._site.cache))
             require_room(function, layout, count + 1, cuda.free_memory(self._gpu))
             stage = on_gpu.GpuStage(layout, count, found)
         else:
@@ -206,7 +206,7 @@ class _Race:
         )
         calls = math.ceil(settings.fewest_calls / rounds)
         total = stage.count * sum(slot.length for slot in layout.slots)
-        cold = stage.count > 1 and stage.count * layout.stride > self._site.limits(None).cache
+        cold = stage.count > 1 and stage.count * layout.stride > self._site.cache
         plan = CachePlan("cold" if cold else "warm", stage.count)
         precision = next((s.dtype for s in layout.slots if not s.argument.is_scalar), None)
 

@@ -24,7 +24,8 @@ def _type(argument: Argument) -> str:
 
 
 def _details(argument: Argument) -> str:
-    dense, step = [], 1
+    dense: list[int] = []
+    step = 1
     for length in reversed(argument.shape):
         dense.insert(0, step)
         step *= length

@@ -17,7 +17,6 @@ from flopwatch.hat.provider import source_of
 from flopwatch.results.result import Result
 from flopwatch.results.run import Run
 from flopwatch.runner.machine import describe_machine
-from flopwatch.runner.meet import thread_environment
 from flopwatch.runner.worker import Worker, WorkerLostError
 
 _STEPS = {
@@ -75,12 +74,7 @@ def _flops(function: Function, formula: Formula | None, values: Values) -> float
     if formula is None:
         return None
     try:
-        # As floats, so that 2/3*N**3 is not zero.
-        steps = tuple(
-            float(step) if isinstance(step, int) and after != "**" else step
-            for step, after in zip(formula.steps, (*formula.steps[1:], None), strict=True)
-        )
-        count = Formula(formula.text, steps).value(values)
+        count = formula.value(values, whole=False)
         if not count > 0:
             raise ValueError(f"it comes to {count:g}")
     except ValueError as error:
@@ -112,7 +106,7 @@ class Meet:
 
     def __init__(self, heats: Sequence[Heat], timeout: float) -> None:
         self._heats, self._package = heats, heats[0].package
-        self._worker = Worker(timeout, thread_environment(None))
+        self._worker = Worker(timeout, dict.fromkeys(cpu.THREAD_VARIABLES, str(cpu.thread_count())))
         self._unusable: dict[str, str | None] = {}
         cards = []
         for device in {heat.cases[0].device for heat in heats} - {"cpu"}:

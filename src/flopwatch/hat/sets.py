@@ -44,6 +44,7 @@ class Sets:
         shape = (1 if self._alike else min(_PATTERN // length, self.count), length)
         if slot.argument.kind not in {"affine", "sized"}:
             return np.tile(elements.encode([slot.value or 0], slot.dtype), shape)
+        values: np.ndarray
         if "float" in slot.dtype:
             values = source.normal(size=shape) if signed else source.uniform(_LEAST_FLOAT, 1, shape)
         elif slot.dtype == "bool":
