@@ -1,16 +1,19 @@
 """`pytest --flopwatch` on suites written for pytest-benchmark, with it and without it."""
 
+import functools
 import json
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 import flopwatch
-from flopwatch.pytest_plugin.compat import flags, suite  # noqa: F401 (loads NumPy once, out here)
+from flopwatch.pytest_plugin.compat import flags, pedantic, suite  # noqa: F401 (loads NumPy once, out here)
 from flopwatch.pytest_plugin.compat.record import Stats
+from flopwatch.pytest_plugin.compat.settings import Settings
 
 WITH, WITHOUT = ("--flopwatch",), ("--flopwatch", "-p", "no:benchmark")
 
@@ -435,5 +438,54 @@ def test_jax_is_waited_for(pytester):
             double = jax.jit(lambda a: 2 * a, donate_argnums=0)
             benchmark.pedantic(double, setup=lambda: ((A + 1,), {}), rounds=3)
     """)
-    pytester.runpytest_subprocess(*WITHOUT, "--flopwatch-out=out.json").assert_outcomes(passed=4)
-    assert {result.backend for result in flopwatch.load(pytester.path / "out.json")} == {"jax"}
+    done = pytester.runpytest_subprocess(
+        *WITHOUT, "--flopwatch-out=a.json", "--benchmark-json=b.json"
+    )
+    done.assert_outcomes(passed=4)
+    ours, theirs = (flopwatch.load(pytester.path / name) for name in ("a.json", "b.json"))
+    assert [(r.key, r.seconds) for r in ours] == [(r.key, pytest.approx(r.seconds)) for r in theirs]
+
+
+def test_no_parameter_costs_the_results(pytester, pytest_run):
+    pytester.makepyfile("""
+        import functools
+        import pytest
+
+        class Mute:
+            def __str__(self):
+                raise RuntimeError
+
+        loop = []
+        loop.append(loop)
+        deep = functools.reduce(lambda inner, _: [inner], range(100), 1)
+
+        @pytest.mark.parametrize("value", [loop, Mute(), float("nan"), {(1, 2): b"x"}, deep])
+        def test_it(benchmark, value):
+            benchmark.pedantic(id, (value,))
+    """)
+    pytest_run(*WITHOUT, "--benchmark-json=b.json").assert_outcomes(passed=5)
+    values = [entry["params"]["value"] for entry in read(pytester.path / "b.json")["benchmarks"]]
+    assert values[:4] == ["<list>", "<Mute>", "nan", {"(1, 2)": "b'x'"}]
+
+
+def test_pedantic_waits_for_a_busy_gpu_and_not_for_an_idle_one(monkeypatch):
+    clock, queued = [0.0], [0.0]
+
+    def synchronize(index):
+        clock[0] += 2**-16 + queued.pop()
+        queued.append(0.0)
+
+    def work(on_cpu, on_gpu):
+        clock[0] += on_cpu
+        queued[0] += on_gpu
+
+    monkeypatch.setattr(pedantic, "time", SimpleNamespace(perf_counter=lambda: clock[0]))
+    monkeypatch.setattr(pedantic.cuda, "active_devices", lambda: [0])
+    monkeypatch.setattr(pedantic.cuda, "synchronize", synchronize)
+    for on_gpu, device, seconds in ((0, "cpu", 1), (4, "cuda:0", 5 + 2**-16)):
+        pedant = pedantic.Pedant(Settings(timer=lambda: clock[0]), iterations=1)
+        work(0, 100)  # left over from the test's own preparations
+        for _ in range(3):
+            pedant.play(functools.partial(work, 1, on_gpu))
+        result = pedant.result("case")
+        assert (result.device, result.samples) == (device, [seconds] * 3)

@@ -166,7 +166,7 @@ class BenchmarkFixture:
             iterations,
             Stats(result.samples),
             case=result.name,
-            method={key: getattr(result, key) for key in ("backend", "device", "timer", "cache")},
+            method={key: getattr(result, key) for key in ("device", "timer", "cache")},
             cprofile=rows,
             notes=self._notes(function, result),
         )

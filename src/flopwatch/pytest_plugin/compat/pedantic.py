@@ -5,6 +5,7 @@ The GPU's own clock needs trial calls, so here the host's clock is used, and all
 
 import functools
 import time
+from collections import Counter
 from collections.abc import Callable
 from typing import Any
 
@@ -19,6 +20,7 @@ from flopwatch.results.result import Result
 from flopwatch.results.statistics import summarize
 from flopwatch.runner.locate import Wait, _waiter
 from flopwatch.runner.sites import Site, WaitedSite
+from flopwatch.timing.rates import Work
 from flopwatch.timing.threads import Crowding
 from flopwatch.timing.warnings import Circumstances, add_warnings
 
@@ -33,12 +35,13 @@ class Pedant:
         self._settings, self._iterations = settings, iterations
         self._step = timer_step(settings.timer)
         self._crowding = Crowding()
-        self._libraries: dict[str, str] = {}
-        """For each device that holds arrays of the call, their library."""
+        self._holders: set[str] = set()
+        """The GPUs that hold arrays of the call."""
         self._first_call: float | None = None
         self._wait: Wait | None = None
         self._gpus: dict[str, Callable[[], None]] = {}
-        self._busy_gpu: str | None = None
+        self._gpu_waits: Counter[str] = Counter()
+        """How often each GPU was still busy when the calls returned."""
         self.samples: list[float] = []
 
     def play(self, call: Call) -> Any:
@@ -62,12 +65,12 @@ class Pedant:
             drain()
 
     def result(self, name: str) -> Result:
-        device = next((place for place in self._libraries if place != "cpu"), self._busy_gpu)
+        busy = [gpu for gpu, waits in self._gpu_waits.items() if 2 * waits > len(self.samples)]
+        device = min(self._holders or busy, default=None)
         site = WaitedSite(device, _WHY_HOST) if device else Site()
         seconds, interval = summarize([self.samples])
         result = Result(
             name=name,
-            backend=self._libraries.get(site.label, "python"),
             device=site.label,
             seconds=seconds,
             interval=list(interval),
@@ -80,7 +83,7 @@ class Pedant:
             first_call_seconds=self._first_call,
         )
         facts = Circumstances(
-            site.limits(None),
+            site.limits(Work()),
             uncertainty=max(self._step, site.least_uncertainty) / self._iterations,
             timer_remedy=site.timer_remedy if device else "Raise iterations",
             crowding=0.0 if device else self._crowding.share(),
@@ -102,15 +105,14 @@ class Pedant:
         if started := self._find_gpus().keys() - known:  # the call itself has started a GPU
             self.finish(None)
             seconds += clock() - start
-            self._busy_gpu = min(started)
+            self._gpu_waits.update(started)
         self._note(arrays_in(value))
         self._gpus = self._find_gpus()
         self._first_call = seconds
         return seconds, value
 
     def _note(self, arrays: list[tuple[Backend, Any]]) -> None:
-        for backend, array in arrays:
-            self._libraries.setdefault(backend.device_of(array), backend.name)
+        self._holders |= {backend.device_of(array) for backend, array in arrays} - {"cpu"}
 
     def _timed(self, call: Call, count: int) -> tuple[float, Any]:
         clock, wait, value = self._settings.timer, self._wait, None
@@ -125,16 +127,16 @@ class Pedant:
         # A process may hold a GPU that this call never uses. Asking it must not count.
         for device, drain in self._gpus.items():
             waited, drained = _duration(drain), clock()
-            if device in self._libraries or waited > 2 * _duration(drain) + _IDLE_SLACK:
+            if device in self._holders or waited > 2 * _duration(drain) + _IDLE_SLACK:
                 end = drained
-                self._busy_gpu = self._busy_gpu or (device if waited > 1e-4 else None)
+                self._gpu_waits[device] += 1
         return end - start, value
 
     def _find_gpus(self) -> dict[str, Callable[[], None]]:
         """How to wait for each GPU in use: through the driver, or else through the libraries."""
         if active := cuda.active_devices():
             return {f"cuda:{i}": functools.partial(cuda.synchronize, i) for i in active}
-        places = [place for place in self._libraries if place != "cpu"]
+        places = sorted(self._holders)
         if not places and any(backend.synchronizer(None) for backend in loaded_backends()):
             places = ["cuda:0"]
         return {place: WaitedSite(place, _WHY_HOST).drain for place in places}

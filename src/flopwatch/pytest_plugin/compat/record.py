@@ -1,6 +1,7 @@
 """`benchmark.stats`: one test's samples and statistics, under pytest-benchmark's names."""
 
 import dataclasses
+import json
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -61,7 +62,7 @@ class Record:
     case: str
     """The name of the `Result` that holds the same samples."""
     method: dict[str, Any]
-    """That result's backend, device, timer and cache."""
+    """That result's device, timer and cache."""
     cprofile: list[dict[str, Any]] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     has_error: bool = False
@@ -93,14 +94,17 @@ class Record:
         data = [value for record in (self, *alike) for value in record.stats.data]
         return dataclasses.replace(self, stats=Stats(data))
 
-    def pack(self) -> dict[str, Any]:
+    def pack(self) -> str:
         known = {each.name: getattr(self, each.name) for each in dataclasses.fields(self)}
-        return {name: _storable(value) for name, value in known.items() if name != "stats"} | {
-            "stats": self.stats.data
-        }
+        known["stats"] = self.stats.data
+        for name in ("params", "extra_info"):
+            if isinstance(known[name], dict):
+                known[name] = {key: _storable(value) for key, value in known[name].items()}
+        return json.dumps(plain(known))
 
     @classmethod
-    def unpack(cls, packed: dict[str, Any]) -> "Record":
+    def unpack(cls, text: str) -> "Record":
+        packed = json.loads(text)
         packed["stats"] = Stats(packed["stats"])
         return cls(**packed)
 
@@ -108,5 +112,5 @@ class Record:
 def _storable(value: Any) -> Any:
     try:
         return plain(value)
-    except RecursionError:  # a test's parameter may contain itself
-        return repr(value)
+    except Exception:  # noqa: BLE001 (a test's parameter may contain itself, or refuse to print)
+        return f"<{type(value).__name__}>"

@@ -122,7 +122,6 @@ def sample_call(call: Call, name: str, settings: Settings) -> tuple[Result, int,
     scout, nothing = Scout(call), Arguments((), {})
     scout(nothing)
     device = scout.device(nothing, lambda: None)
-    library = scout.library(device)
     if settings.warmup:
         _warm_up(call, scout.wait, device, settings)
     watch = RoundWatch(call, scout.wait, settings) if device == "cpu" else None
@@ -133,7 +132,7 @@ def sample_call(call: Call, name: str, settings: Settings) -> tuple[Result, int,
         if watch is None:
             options = Options(budget=budget, own_arguments=True)
             return run_contenders({name: call}, (), None, options)[0]
-        result = Result(name=name, backend=library.name if library else "python")
+        result = Result(name=name)
         entry = Entry(result, Subject([call], wait=scout.wait), Work(), watch)
         time_entries([entry], site_for(device), CachePlan("warm"), budget)
         return result
@@ -143,6 +142,7 @@ def sample_call(call: Call, name: str, settings: Settings) -> tuple[Result, int,
     left = end - time.perf_counter()
     if left > settings.max_time / 2 and not _precise(result.samples, settings):
         result = sample(left, use_all=True)
+    result.backend = "python"  # as for pytest-benchmark's own files, so that the cases match
     result.first_call_seconds = scout.first_call_seconds
     return result, watch.iterations if watch else 1, scout.wait
 
