@@ -1,5 +1,6 @@
 """`flopwatch report`."""
 
+import gc
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated
@@ -74,6 +75,7 @@ def report(
     from flopwatch.results.folder import result_files
     from flopwatch.results.run import load
 
+    gc.disable()  # it would walk every sample again and again, and find nothing to free
     files = list(dict.fromkeys(file for path in paths for file in result_files(path)))
     chosen = prepare(form, out, files)
     sources = [Source(str(file), load(file)) for file in files]

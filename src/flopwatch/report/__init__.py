@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from flopwatch.report.history import Source, history_tables, newest_results, oldest_first
 from flopwatch.report.markdown import as_markdown
 from flopwatch.report.spreadsheet import as_csv
+from flopwatch.results.folder import with_backends
 from flopwatch.results.run import Run
 from flopwatch.results.table import as_text
 from flopwatch.results.tabulate import tabulate
@@ -19,10 +20,11 @@ def render_sources(
     sources: Sequence[Source], form: str, width: int, *, details: bool = False
 ) -> str:
     """Several runs give the newest result of each case, and then the runs side by side."""
-    sources = oldest_first(sources)
+    named = zip(sources, with_backends([source.run for source in sources]), strict=True)
+    sources = oldest_first([Source(source.name, run) for source, run in named])
     if form == "csv":
-        named = sources if len(sources) > 1 else []
-        origins = [(s.name, s.run.created, s.run.commit) for s in named for _ in s.run]
+        several = sources if len(sources) > 1 else []
+        origins = [(s.name, s.run.created, s.run.commit) for s in several for _ in s.run]
         return as_csv([result for source in sources for result in source.run], origins)
     if form == "html":
         from flopwatch.report.page import report_page  # Matplotlib is slow to load

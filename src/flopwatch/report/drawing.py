@@ -23,9 +23,10 @@ from flopwatch.results.table import printable
 
 INK, SOFT = "#1c2430", "#8a94a3"
 COLOURS = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#6a4c93", "#7f7f7f")
-MARKERS = "os^DvPX*"
 WIDTH = 5.8  # inches: half of a wide page, and still legible on a phone
 
+_MARKERS = "os^DvPX*"
+_USUAL = {"flopwatch": 0, "torch": 1, "cuBLAS": 1, "cupy": 2, "numpy": 3, "jax": 4}
 _MOST_CHARTS = 16
 _MOST_SHAPES = 1500  # more points than this become one picture, without hints
 _POINTS_PER_INCH = 72
@@ -66,6 +67,7 @@ class Drawing:
     def legend(self, axes: Axes) -> None:
         """Above the axes, in as many columns as fit."""
         handles, names = axes.get_legend_handles_labels()
+        handles, names = handles[: len(COLOURS)], names[: len(COLOURS)]
         columns = max(1, 84 // (max(map(len, names), default=0) + 7))
         if names:
             self.figure.legend(handles, names, loc="outside upper center", ncols=columns)
@@ -73,6 +75,17 @@ class Drawing:
 
 def new_figure(height: float) -> Figure:
     return Figure(figsize=(WIDTH, height), layout="constrained")
+
+
+def styles(names: Iterable[str]) -> dict[str, dict[str, Any]]:
+    """A colour and a marker for each contender: the same in every chart, for the usual ones."""
+    places = {name: _USUAL.get(name) for name in names}
+    free = itertools.cycle([i for i in range(len(COLOURS)) if i not in places.values()])
+    chosen = {name: next(free) if place is None else place for name, place in places.items()}
+    return {
+        name: {"color": COLOURS[place], "marker": _MARKERS[place], "zorder": 3 - place / 10}
+        for name, place in chosen.items()
+    }
 
 
 def literal(text: str, longest: int = 44) -> str:

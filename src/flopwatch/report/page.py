@@ -12,7 +12,7 @@ from flopwatch.report.frame import Block, Card, Section
 from flopwatch.report.history import Source, history_tables, newest_results
 from flopwatch.report.machine import machine_facts
 from flopwatch.report.rate_charts import bar_charts, gemm_charts
-from flopwatch.report.roofline import rooflines
+from flopwatch.report.roofline import rooflines, unplaced
 from flopwatch.results.result import Result
 from flopwatch.results.run import Run
 from flopwatch.results.tabulate import tabulate
@@ -40,7 +40,7 @@ def report_page(sources: Sequence[Source]) -> str:
     sections = [
         Section("Warnings", [*findings.notices(results)]),
         Section("History", [*charts(trend_charts(sources)), *history_tables(sources)]),
-        Section("Roofline", drawn(rooflines)),
+        Section("Roofline", [*drawn(rooflines), *unplaced(results)]),
         Section("GEMM", drawn(gemm_charts)),
         Section("Rates and times", drawn(bar_charts)),
         Section("Samples and sensors", drawn(distributions, telemetry_charts)),

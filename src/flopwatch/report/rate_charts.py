@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from flopwatch.report import drawing
-from flopwatch.report.drawing import COLOURS, MARKERS, Drawing, literal
+from flopwatch.report.drawing import Drawing, literal
 from flopwatch.results import units
 from flopwatch.results.gemm_table import Series, baseline, is_gemm, lineups
 from flopwatch.results.labels import device_title, short_labels
@@ -51,13 +51,8 @@ def _by_shape(title: str, lineup: dict[str, Series]) -> Drawing:
     panels = chart.figure.subplots(1, 1 + raced, squeeze=False)[0]
     left, right = panels[0], panels[-1]
     scale, letter = units.prefix(max(r.rate or 0 for s in lineup.values() for r in s.values()))
-    for index, (name, series) in enumerate(lineup.items()):
-        style = {
-            "color": COLOURS[index % 8],
-            "marker": MARKERS[index % 8],
-            "zorder": 3 - index / 99,
-        }
-        rates = {shape: result.rate or 0 for shape, result in series.items()}
+    for name, style in drawing.styles(lineup).items():
+        rates = {shape: result.rate or 0 for shape, result in lineup[name].items()}
         points = [
             (rate / scale, rows[shape], f"{name} {shape}: {units.quantity(rate, 'FLOP/s')}")
             for shape, rate in rates.items()
@@ -118,10 +113,10 @@ def _bars(results: list[Result], title: str, unit: str) -> Drawing:
         figure, name = units.duration(value(shown[0])).split()
         scale = 10 ** round(math.log10(value(shown[0]) / float(figure)))
         axes.set_xlabel(f"time of one call ({name})")
-    backends = sorted({result.backend for result in shown}, key=lambda b: (b != "flopwatch", b))
+    styles = drawing.styles(result.backend for result in shown)
     for row, result in enumerate(shown):
         length = value(result) / scale
-        axes.barh(row, length, 0.7, color=COLOURS[backends.index(result.backend) % 8])
+        axes.barh(row, length, 0.7, color=styles[result.backend]["color"])
         ends = [length]
         if result.seconds and result.interval and result.interval[0]:
             ends = [

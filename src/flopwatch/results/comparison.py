@@ -12,7 +12,7 @@ from flopwatch.results import ratios, units
 from flopwatch.results.cases import Case, case_label, case_labels
 from flopwatch.results.comparison_table import comparison_tables
 from flopwatch.results.differences import Difference, machine_differences, method_differences
-from flopwatch.results.folder import load_repeats, merge_runs
+from flopwatch.results.folder import load_repeats, merge_runs, with_backends
 from flopwatch.results.repeats import process_medians
 from flopwatch.results.result import Result
 from flopwatch.results.run import Run
@@ -109,6 +109,8 @@ def compare(
     fail_above, also = _gate(fail_above, fail_on)
     tolerance = TOLERANCE if fail_above is None else fail_above
     (old_name, old_runs), (new_name, new_runs) = _runs(old, "old"), _runs(new, "new")
+    runs = with_backends(old_runs + new_runs)
+    old_runs, new_runs = runs[: len(old_runs)], runs[len(old_runs) :]
     before, after = _ran(old_runs, old_name), merge_runs(new_runs, new_name)
     ran = {case: result for case, result in after.items() if result.status != "skipped"}
     if not before.keys() & ran.keys():

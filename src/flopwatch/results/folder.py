@@ -1,5 +1,8 @@
 """Folders of result files."""
 
+import copy
+import dataclasses
+import itertools
 import os
 from collections import defaultdict
 from pathlib import Path
@@ -27,6 +30,25 @@ def result_files(path: str | os.PathLike[str]) -> list[Path]:
 
 def load_repeats(path: str | os.PathLike[str]) -> list[Run]:
     return [load(file) for file in result_files(path)]
+
+
+def with_backends(runs: list[Run]) -> list[Run]:
+    """pytest-benchmark records no library. Its tests take the one that our runs of them name."""
+    imported = ["pytest-benchmark" in (run.machine.get("libraries") or ()) for run in runs]
+    if not any(imported):
+        return runs
+    known = {
+        (result.name, result.device): result.backend
+        for run, foreign in zip(runs, imported, strict=True)
+        for result in run
+        if not foreign and not result.params and result.ok
+    }
+    copies = [*map(copy.copy, runs)]
+    for run in itertools.compress(copies, imported):
+        run.results = [
+            dataclasses.replace(r, backend=known.get((r.name, r.device), r.backend)) for r in run
+        ]
+    return copies
 
 
 def merge_runs(runs: list[Run], place: str) -> dict[Case, Result]:

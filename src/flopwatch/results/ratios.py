@@ -12,7 +12,7 @@ RISK = 0.05
 """The chance that any interval of a comparison misses the truth."""
 FEWEST_PROCESSES = 3
 """Fewer say next to nothing about how processes differ."""
-CPU_SCATTER, GPU_SCATTER = 0.05, 0.02
+CPU_SCATTER, GPU_SCATTER = 0.1, 0.02
 """The standard deviation between processes that is assumed where it was not measured."""
 _LEAST_SCATTER = 0.002  # a timer's ticks can make several medians exactly equal
 _MOST_FREEDOM = 200

@@ -49,10 +49,8 @@ def compile_schema(schema: Schema, root: Schema | None = None) -> Check:
     """A function that raises `DamageError` for a value that does not fit."""
     root = root or schema
     schema = _resolved(schema, root)
-    names = schema.get("type", list(_TYPES))
-    names = [names] if isinstance(names, str) else names
-    wanted = " or ".join(_TYPES[name][0] for name in names if name != "null")
-    steps = {kind: [*_steps(kind, schema, root)] for name in names for kind in _TYPES[name][1]}
+    wanted = " or ".join(_TYPES[name][0] for name in _type_names(schema) if name != "null")
+    steps = _steps_by_type(schema, root)
 
     def check(value: Any) -> None:
         if (own := steps.get(type(value))) is None:
@@ -65,6 +63,16 @@ def compile_schema(schema: Schema, root: Schema | None = None) -> Check:
 
 def _resolved(schema: Schema, root: Schema) -> Schema:
     return root["$defs"][schema["$ref"].rpartition("/")[2]] if "$ref" in schema else schema
+
+
+def _type_names(schema: Schema) -> list[str]:
+    names = schema.get("type", list(_TYPES))
+    return [names] if isinstance(names, str) else names
+
+
+def _steps_by_type(schema: Schema, root: Schema) -> dict[type, list[Check]]:
+    kinds = (kind for name in _type_names(schema) for kind in _TYPES[name][1])
+    return {kind: [*_steps(kind, schema, root)] for kind in kinds}
 
 
 def _shown(value: Any) -> str:
@@ -135,15 +143,21 @@ def _members(schema: Schema, root: Schema) -> Check:
     rest = schema.get("additionalProperties")
     other = compile_schema(rest, root) if rest else None
     required = schema.get("required", ())
+    free = {  # most members need only their type looked at
+        (key, kind)
+        for key, own in schema.get("properties", {}).items()
+        for kind, steps in _steps_by_type(_resolved(own, root), root).items()
+        if not steps
+    }
 
     def check(members: dict[str, Any]) -> None:
         for key in required:
             if key not in members:
                 raise DamageError("is missing", f".{key}")
-        for key in members if other else known:
-            if key in members and (check_member := known.get(key, other)):
+        for key, value in members.items():
+            if (key, type(value)) not in free and (check_member := known.get(key, other)):
                 try:
-                    check_member(members[key])
+                    check_member(value)
                 except DamageError as damage:
                     raise DamageError(damage.fault, f".{key}{damage.place}") from None
 
