@@ -32,7 +32,8 @@ void peak(float *a, float *b, float *c) {
 def build(folder, side):
     arguments = ", ".join(
         '{logical_type = "affine_array", declared_type = "float*", element_type = "float", '
-        f'usage = "{usage}", shape = [{side}, {side}], affine_map = [{side}, 1], affine_offset = 0}}'
+        f'usage = "{usage}", shape = [{side}, {side}], affine_map = [{side}, 1], '
+        "affine_offset = 0}"
         for usage in ("input", "input", "input_output")
     )
     header = 'target.required = {os = "linux", CPU = {}}\ndependencies.link_target = "p.so"\n'

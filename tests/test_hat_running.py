@@ -164,7 +164,7 @@ SIGNATURES = {
         scalar("count", "uint32_t*", "output"),
     ],
     "lends": [sized("count", "int32_t**", "output"), scalar("count", "uint32_t*", "output")],
-    "two_steps": [sized("count"), scalar("count", "int64_t*", "output")],
+    "two_steps": [sized("count"), array("output", [1], declared="int64_t*", name="count")],
 }
 
 
@@ -327,6 +327,13 @@ def test_a_script_for_hatlib(tmp_path):
     assert stored == {"mean_duration_in_sec": timing.mean}
     with pytest.raises(ValueError, match="min_time_in_sec is nan"):
         run_benchmark(path, min_time_in_sec=float("nan"))
+
+
+def test_a_slow_rival_does_not_use_up_the_least_time(cli, tmp_path):
+    code = "void quick(void) { usleep(1000); } void slow(void) { usleep(210000); }"
+    path = build(tmp_path, code, {"quick": [], "slow": []})
+    cli("hat", path, *QUICK, "--min_time_in_sec", 0.4)
+    assert sum(saved(tmp_path)["quick"].samples) > 0.2  # each is one call; gaps are not counted
 
 
 def test_the_csv_file_grows(cli, tmp_path):

@@ -187,10 +187,8 @@ def _function(top: _Table, key: str, entry: dict[str, Any]) -> Function:
         called = _Table(kernels[launches], f"{table.place}, kernel {launches:.200}")
         kernel = _kernel(called, table.get("runtime", str, ""))
 
-    arguments = tuple(
-        _argument(each, table.place, index)
-        for index, each in enumerate(called.get("arguments", list))
-    )
+    entries = enumerate(called.get("arguments", list))
+    arguments = _with_counts([_argument(each, table.place, index) for index, each in entries])
     tuning = table.table("auxiliary", needed=False).table("accera", needed=False)
     function = Function(
         name=name,
@@ -288,6 +286,17 @@ def _size(table: _Table) -> Formula:
         return Formula.parse(text)
     except ValueError as error:
         raise table.error(f"size {text!r:.60}: {error}; write it like 'M * K'") from None
+
+
+def _with_counts(arguments: list[Argument]) -> tuple[Argument, ...]:
+    """Accera describes a dimension that is an output as an array of one element."""
+    counts = {name for each in arguments if each.size for name in each.size.names}
+    return tuple(
+        Argument(each.name, "pointer", each.dtype, each.usage)
+        if each.name in counts and each.shape == (1,) and not each.offset
+        else each
+        for each in arguments
+    )
 
 
 def _check_sizes(function: Function) -> None:

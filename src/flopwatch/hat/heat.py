@@ -18,7 +18,7 @@ from flopwatch.hat.header import Function, Package
 from flopwatch.hat.layout import Layout, Values, lay_out, require_room
 from flopwatch.hat.library import find_functions
 from flopwatch.hat.sets import Sets
-from flopwatch.hat.stage import Stage
+from flopwatch.hat.stage import Stage, Turn
 from flopwatch.results.result import Result
 from flopwatch.results.units import counted, quantity
 from flopwatch.runner.contest import CachePlan, record_check, time_entries
@@ -31,7 +31,7 @@ _SEEDS = (1000, 2000)  # for timing and the check before it, and for the check a
 _USUAL_BYTES = 50 * 2**20  # as in hatlib
 _BEYOND_L2 = 3
 _CPU_BUDGET, _GPU_BUDGET = 1.0, 0.2
-_FEWEST_ROUNDS = 3
+_FEWEST_ROUNDS, _AMPLE_ROUNDS = 3, 50
 
 
 @dataclass(frozen=True)
@@ -192,33 +192,40 @@ class _Race:
                     judgement = dataclasses.replace(judgement, fault=fault)
                 record_check(result, judgement)
 
+    def _budget(self, cases: list[Case]) -> tuple[Budget, Turn]:
+        """Each turn has its share of the least time, or a slow rival would use all of that up."""
+        settings = self._heat.settings
+        least, rounds = settings.least_seconds, max(_FEWEST_ROUNDS, settings.fewest_batches)
+        if self._first.function.kernel:  # a batch is one launch
+            usual, rounds = _GPU_BUDGET, max(rounds, settings.fewest_calls)
+        else:
+            slowest = max(self._results[c.function.name].first_call_seconds or 0 for c in cases)
+            affordable = min(_AMPLE_ROUNDS, int(least / max(slowest, 0.01)))
+            usual, rounds = _CPU_BUDGET, max(rounds, affordable)
+        budget = Budget(settings.budget or usual, fewest_rounds=rounds, least_seconds=least)
+        return budget, Turn(math.ceil(settings.fewest_calls / rounds), least / rounds)
+
     def _time(self, stage: Stage) -> None:
-        settings, layout = self._heat.settings, stage.sets.layout
+        layout = stage.sets.layout
         cases = [case for case in self._heat.cases if self._results[case.function.name].ok]
+        if not cases:
+            return
         functions = {case.function.name: case.function for case in cases}
-        on_card = self._first.function.kernel is not None
-        # On a GPU a batch is one launch.
-        rounds = max(_FEWEST_ROUNDS, settings.fewest_batches, on_card * settings.fewest_calls)
-        budget = Budget(
-            settings.budget or (_GPU_BUDGET if on_card else _CPU_BUDGET),
-            fewest_rounds=rounds,
-            least_seconds=settings.least_seconds,
-        )
-        calls = math.ceil(settings.fewest_calls / rounds)
+        budget, turn = self._budget(cases)
         total = stage.count * sum(slot.length for slot in layout.slots)
         cold = stage.count > 1 and stage.count * layout.stride > self._site.cache
         plan = CachePlan("cold" if cold else "warm", stage.count)
         precision = next((s.dtype for s in layout.slots if not s.argument.is_scalar), None)
 
         # A function may write where its first call did not. Each retry restores one more array.
-        for _ in range(len(layout.slots) + 1 if cases else 0):
+        for _ in range(len(layout.slots) + 1):
             entries = []
             for case in cases:
                 result = self._results[case.function.name]
                 result.warnings = [w for w in result.warnings if w.code == "low-precision"]
                 result.note = f"{counted(stage.count, 'input set')}, {quantity(total, 'B')} in all"
                 work = Work(case.flops, precision=precision)
-                entries.append(stage.entry(case.function, result, work, calls))
+                entries.append(stage.entry(case.function, result, work, turn))
             time_entries(
                 entries,
                 self._site,

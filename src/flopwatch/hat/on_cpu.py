@@ -10,7 +10,7 @@ from flopwatch.hat.header import Function
 from flopwatch.hat.layout import Layout, Values, lay_out
 from flopwatch.hat.loop import Loop
 from flopwatch.hat.sets import Sets
-from flopwatch.hat.stage import Outcome, Stage
+from flopwatch.hat.stage import Outcome, Stage, Turn
 from flopwatch.results.result import Result
 from flopwatch.results.units import duration
 from flopwatch.runner.contest import Entry
@@ -46,6 +46,10 @@ class _Watch(BatchWatch):
     """The clock is read once for each `stretch` calls, which may be fewer than a batch."""
 
     stretch = _LARGEST_BATCH
+    least_seconds = 0.0
+
+    def take(self, seconds: float) -> list[float]:
+        return super().take(max(seconds, self.least_seconds))
 
     @property
     def uncertainty(self) -> float:
@@ -113,14 +117,14 @@ class CpuStage(Stage):
             self._next, count = (first + calls) % self.count, count - calls
         return seconds
 
-    def entry(self, function: Function, result: Result, work: Work, calls: int) -> Entry:
+    def entry(self, function: Function, result: Result, work: Work, turn: Turn) -> Entry:
         stretch = largest = _LARGEST_BATCH
         if self.sets.written:
             allocated = sum(self._owned[function.name].values())
             stretch = min(self.count, max(1, _MOST_ALLOCATED // (allocated or 1)))
             largest = min(largest, max(1, round(_LONGEST_TIDYING / self._restoring_seconds)))
         watch = _Watch(functools.partial(self._run, function, stretch), largest_batch=largest)
-        watch.batch, watch.stretch = calls, stretch
+        watch.batch, watch.least_seconds, watch.stretch = turn.calls, turn.seconds, stretch
         if self._loop.fallback:
             result.warn(
                 "call-overhead",
@@ -149,6 +153,3 @@ class CpuStage(Stage):
             self.sets.reset(0, self.count)
             vars(self).pop("_restoring_seconds", None)
         return not changes
-
-    def close(self) -> None:
-        """The sets go with the last reference to them."""

@@ -17,7 +17,7 @@ from flopwatch.hat.layout import Layout
 from flopwatch.hat.loop import scalar
 from flopwatch.hat.provider import compile_provider, source_of
 from flopwatch.hat.sets import Sets
-from flopwatch.hat.stage import Outcome, Stage
+from flopwatch.hat.stage import Outcome, Stage, Turn
 from flopwatch.kernels import nvrtc
 from flopwatch.results.result import Result
 from flopwatch.runner.contest import Entry
@@ -116,7 +116,7 @@ class GpuStage(Stage):
             self._copy(target, self._original + slot.start, slot.length)
         self._point_at((self._current + 1) % self.count)
 
-    def entry(self, function: Function, result: Result, work: Work, calls: int) -> Entry:  # noqa: ARG002
+    def entry(self, function: Function, result: Result, work: Work, turn: Turn) -> Entry:  # noqa: ARG002
         return Entry(result, Subject([self._launcher(function)], prepare=self._advance), work)
 
     def close(self) -> None:

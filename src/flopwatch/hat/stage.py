@@ -18,6 +18,13 @@ class Outcome(NamedTuple):
     has_effect: bool
 
 
+class Turn(NamedTuple):
+    """The least that a function does each time that it is timed, where calls can be batched."""
+
+    calls: int
+    seconds: float
+
+
 class Stage(ABC):
     """Rotating sets of arguments, shared by functions of one signature."""
 
@@ -34,12 +41,11 @@ class Stage(ABC):
         """Call on the first set, note what it writes, and put that back."""
 
     @abstractmethod
-    def entry(self, function: Function, result: Result, work: Work, calls: int) -> Entry:
-        """For the sampler. `calls` is the fewest in one batch, where calls can be batched."""
+    def entry(self, function: Function, result: Result, work: Work, turn: Turn) -> Entry: ...
 
     def kept_inputs(self) -> bool:
         """After timing: did every call find its inputs as they were? If not, it will next time."""
         return True
 
-    @abstractmethod
-    def close(self) -> None: ...
+    def close(self) -> None:  # noqa: B027
+        """Give back what the garbage collector would not."""
