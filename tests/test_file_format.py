@@ -16,10 +16,12 @@ from flopwatch.report import render
 from flopwatch.report.comparison import render_comparison
 from flopwatch.report.machine import machine_text
 from flopwatch.results.schema import DamageError, result_check, result_schema
+from flopwatch.results.timeline import timeline_from_records
 
 DATA = Path(__file__).parent / "data"
 GPU, CPU = DATA / "h100-gemm.json", DATA / "cpu-gemm.json"
 OURS = [path for path in sorted(DATA.glob("*.json")) if "pytest" not in path.name]
+TIMELINE = timeline_from_records(1, [0], [100], [0])
 REFERENCE = jsonschema.Draft202012Validator(result_schema())
 
 
@@ -133,6 +135,8 @@ def test_unknown_keys_are_written_back(tmp_path):
         (one(samples=[1, math.inf]), "results[0].samples[1]"),
         (json.dumps(one(rate=7)).replace("7", "1e999"), "results[0].rate is Infinity"),
         (one(interval=[2, 1]), "runs backwards"),
+        (one(timeline=TIMELINE | {"end": []}), "results[0].timeline lacks"),
+        (one(timeline=TIMELINE | {"sm": [0.5]}), "timeline.sm[0] is 0.5, not a whole number"),
         (one(status="fine"), 'not "ok" or "failed" or "skipped"'),
         (one(warnings=[{"code": "x"}]), "results[0].warnings[0].message is missing"),
         (one(params={"a": json.loads("[" * 200 + "]" * 200)}), "nested"),

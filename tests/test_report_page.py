@@ -15,6 +15,7 @@ from flopwatch.report import findings, frame, render, render_sources
 from flopwatch.report.history import Source
 from flopwatch.report.roofline import rooflines
 from flopwatch.results.table import Column, Table
+from flopwatch.results.timeline import timeline_from_records
 
 DATA = Path(__file__).parent / "data"
 GPU = DATA / "h100-gemm.json"
@@ -57,6 +58,7 @@ def gpu_page():
 def test_the_page_needs_nothing_from_outside(gpu_page):
     assert not re.search(r"""(src|href)=["'](?!#|data:)|url\((?!#)|@import|https?:""", gpu_page)
     assert gpu_page.isascii()
+    assert "could not be drawn" not in gpu_page
 
 
 @pytest.mark.parametrize("width", [1280, 360])
@@ -173,3 +175,28 @@ def test_an_impossible_rate_is_not_the_best_figure():
     run[0].warn("above-peak", "too good")
     assert next(findings.best_figures(run)).value == "22.4 TFLOP/s"
     assert next(findings.notices(run.results)).title.startswith("Faster than the hardware allows")
+
+
+def test_staircases_sweeps_and_timelines_are_embedded():
+    run = flopwatch.load(GPU)
+    common = {"device": "cuda:0", "seconds": 1e-5, "unit": "B/s"}
+    run.results = [
+        Result(
+            name="memory", params={"kernel": "copy", "size": n}, bytes=8 * n, rate=8e5 * n, **common
+        )
+        for n in (1000, 10_000, 100_000)
+    ] + [
+        Result(name="copy", params={"blocks": n, "block_size": 128}, rate=1e9 * n, **common)
+        for n in (2, 3)
+    ]
+    run[4].timeline = timeline_from_records(2, [0, 0, 900], [900, 800, 1700], [0, 1, 0])
+    page = render(run, "html", 80)
+    sections = {text.partition("</h2>")[0]: text.count("<svg") for text in page.split("<h2>")[1:]}
+    assert (sections["Bandwidth and sweeps"], sections["SM timelines"]) == (2, 1)
+    assert "could not be drawn" not in page
+
+
+def test_figures_that_fit_no_axis_cost_only_their_chart():
+    page = render(Run([Result(name="f", seconds=1.0, flops=1e30, bytes=1e-300)]), "html", 80)
+    assert "A chart could not be drawn" in page
+    assert "<td>1.00 s</td>" in page

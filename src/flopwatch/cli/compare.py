@@ -1,6 +1,5 @@
 """`flopwatch compare`."""
 
-import gc
 import os
 import re
 import sys
@@ -56,7 +55,6 @@ def compare(
     from flopwatch.results import comparison
     from flopwatch.results.folder import result_files
 
-    gc.disable()  # as in report
     limit = None if fail_above is None else _share(fail_above)
     chosen = prepare(form, out, [*result_files(old), *result_files(new)])
     found = comparison.compare(old, new, fail_above=limit, fail_on=",".join(fail_on or ()))

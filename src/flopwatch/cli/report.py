@@ -1,6 +1,5 @@
 """`flopwatch report`."""
 
-import gc
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated
@@ -75,7 +74,6 @@ def report(
     from flopwatch.results.folder import result_files
     from flopwatch.results.run import load
 
-    gc.disable()  # it would walk every sample again and again, and find nothing to free
     files = list(dict.fromkeys(file for path in paths for file in result_files(path)))
     chosen = prepare(form, out, files)
     sources = [Source(str(file), load(file)) for file in files]

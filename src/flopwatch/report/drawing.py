@@ -18,6 +18,7 @@ from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.figure import Figure
 
+from flopwatch.errors import describe
 from flopwatch.report.frame import Block, Chart
 from flopwatch.results.table import printable
 
@@ -27,7 +28,7 @@ WIDTH = 5.8  # inches: half of a wide page, and still legible on a phone
 
 _MARKERS = "os^DvPX*"
 _USUAL = {"flopwatch": 0, "torch": 1, "cuBLAS": 1, "cupy": 2, "numpy": 3, "jax": 4}
-_MOST_CHARTS = 16
+MOST_CHARTS = 16
 _MOST_SHAPES = 1500  # more points than this become one picture, without hints
 _POINTS_PER_INCH = 72
 _STYLE = {
@@ -116,15 +117,20 @@ def name_rows(axes: Axes, names: Sequence[str]) -> None:
     axes.tick_params(axis="y", length=0)
 
 
-def charts(drawings: Iterable[Drawing], most: int = _MOST_CHARTS) -> list[Block]:
+def charts(drawings: Iterable[Drawing], most: int = MOST_CHARTS) -> list[Block]:
     """The drawings as blocks of a page. Pass a generator, so that they are made in our style."""
-    with _style():
-        rest = iter(drawings)
-        blocks: list[Block] = [
-            Chart(each.title, each.how_to_read, _svg(each)) for each in itertools.islice(rest, most)
-        ]
-        if next(rest, None):
-            blocks.append(f"Only the first {most} charts are drawn. The tables have every result.")
+    blocks: list[Block] = []
+    rest = iter(drawings)
+    try:
+        with _style():
+            for each in itertools.islice(rest, most):
+                wide = each.figure.get_figwidth() > WIDTH
+                blocks.append(Chart(each.title, each.how_to_read, _svg(each), wide))
+            if next(rest, None):
+                blocks.append(f"Only the first {most} charts are drawn; the tables have the rest.")
+    except (ArithmeticError, ValueError, TypeError, RuntimeWarning) as error:
+        # Figures that no axis can hold must not cost the rest of the page.
+        blocks.append(f"A chart could not be drawn ({describe(error)}); see the tables.")
     return blocks
 
 
@@ -133,6 +139,7 @@ def _style() -> Iterator[None]:
     with matplotlib.style.context(["default", _STYLE]), warnings.catch_warnings():
         # The browser draws the text, in fonts that have what Matplotlib's lack.
         warnings.filterwarnings("ignore", "Glyph|Matplotlib currently does not support")
+        warnings.simplefilter("error", RuntimeWarning)  # an overflow would draw nonsense
         yield
 
 

@@ -23,6 +23,8 @@ class Chart:
     title: str
     how_to_read: str
     svg: Markup
+    wide: bool = False
+    """It takes a whole row, and on a narrow screen scrolls rather than shrinks."""
 
 
 @dataclass

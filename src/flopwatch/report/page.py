@@ -1,18 +1,22 @@
 """The HTML report."""
 
+import dataclasses
 import itertools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
+from matplotlib.figure import Figure
+
 from flopwatch.report import findings, frame
 from flopwatch.report.change_charts import trend_charts
-from flopwatch.report.drawing import Drawing, charts
+from flopwatch.report.drawing import MOST_CHARTS, Drawing, charts
 from flopwatch.report.evidence_charts import distributions, telemetry_charts
 from flopwatch.report.frame import Block, Card, Section
 from flopwatch.report.history import Source, history_tables, newest_results
 from flopwatch.report.machine import machine_facts
 from flopwatch.report.rate_charts import bar_charts, gemm_charts
 from flopwatch.report.roofline import rooflines, unplaced
+from flopwatch.report.sweep_plots import sweep_figures
 from flopwatch.results.result import Result
 from flopwatch.results.run import Run
 from flopwatch.results.tabulate import tabulate
@@ -20,6 +24,7 @@ from flopwatch.results.tabulate import tabulate
 Painter = Callable[[Sequence[Result], Mapping[str, Any]], Iterator[Drawing]]
 
 _MOST_FINDINGS = 12
+_MOST_TIMELINES = 6  # each may label thousands of blocks
 
 
 def report_page(sources: Sequence[Source]) -> str:
@@ -27,7 +32,7 @@ def report_page(sources: Sequence[Source]) -> str:
     runs = newest_results(sources)
     results = [result for run in runs for result in run.results]
 
-    def drawn(*painters: Painter, most: int = 16) -> list[Block]:
+    def drawn(*painters: Painter, most: int = MOST_CHARTS) -> list[Block]:
         every = (d for paint in painters for run in runs for d in paint(run.results, run.machine))
         return charts(every, most)
 
@@ -42,6 +47,8 @@ def report_page(sources: Sequence[Source]) -> str:
         Section("History", [*charts(trend_charts(sources)), *history_tables(sources)]),
         Section("Roofline", [*drawn(rooflines), *unplaced(results)]),
         Section("GEMM", drawn(gemm_charts)),
+        Section("Bandwidth and sweeps", drawn(_sweeps)),
+        Section("SM timelines", drawn(_timelines, most=_MOST_TIMELINES)),
         Section("Rates and times", drawn(bar_charts)),
         Section("Samples and sensors", drawn(distributions, telemetry_charts)),
         Section(
@@ -69,3 +76,20 @@ def _machine_cards(run: Run) -> Iterator[Card]:
         known = {name: value for name, value in facts.items() if not value.startswith("unknown")}
         if known or not title.endswith("unknown"):
             yield Card(title, known)
+
+
+def _sweeps(results: Sequence[Result], machine: Mapping[str, Any]) -> Iterator[Drawing]:
+    plain = [dataclasses.replace(r, timeline=None) if r.timeline else r for r in results]
+    return (_untitled(*picture[1:]) for picture in sweep_figures(plain, machine))
+
+
+def _timelines(results: Sequence[Result], machine: Mapping[str, Any]) -> Iterator[Drawing]:
+    for result in results:
+        pictures = sweep_figures([result], machine) if result.timeline else ()
+        yield from (_untitled(*each[1:]) for each in pictures if each[0].startswith("timeline"))
+
+
+def _untitled(title: str, how_to_read: str, figure: Figure) -> Drawing:
+    """The page sets the title itself."""
+    figure.axes[0].set_title("", loc="left")
+    return Drawing(title, how_to_read, figure)

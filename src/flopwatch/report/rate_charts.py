@@ -90,28 +90,34 @@ def bar_charts(results: Sequence[Result], machine: Mapping[str, Any]) -> Iterato
             name = result.name.removesuffix(result.contender or "").removesuffix("/")
             groups[result.device, name if unit else "", unit].append(result)
     for (device, name, unit), own in groups.items():
-        if len(own) > 1:
-            yield _bars(own, f"{name or 'Results'} on {device_title(device, machine)}", unit)
+        shown, title = own, f"{name or 'Results'} on {device_title(device, machine)}"
+        if name == "memory" and len({str(r.params.get("size")) for r in own}) > 1:
+            size = max(own, key=lambda result: result.bytes or 0).params.get("size")
+            shown = [result for result in own if result.params.get("size") == size]
+            title += ", at the largest size"  # the staircase has the others
+        if len(shown) > 1:
+            yield _bars(shown, title, unit)
 
 
 def _bars(results: list[Result], title: str, unit: str) -> Drawing:
     def value(result: Result) -> float:
         return (result.rate if unit else result.seconds) or 0
 
-    shown = sorted(results, key=value, reverse=True)[:_MOST_BARS]
+    shown = sorted(results, key=value, reverse=bool(unit))[:_MOST_BARS]
+    longest = max(map(value, shown))
     chart = Drawing(
         title,
         f"{'Longer' if unit else 'Shorter'} is faster. The whisker is the 95% interval."
-        + f" These are the {len(shown)} longest of {len(results):,}." * (len(shown) < len(results)),
+        + f" These are the {len(shown)} fastest of {len(results):,}." * (len(shown) < len(results)),
         drawing.new_figure(0.7 + 0.2 * len(shown)),
     )
     axes = chart.figure.subplots()
     if unit:
-        scale, letter = units.prefix(value(shown[0]))
+        scale, letter = units.prefix(longest)
         axes.set_xlabel(f"rate ({letter}{literal(unit)})")
     else:
-        figure, name = units.duration(value(shown[0])).split()
-        scale = 10 ** round(math.log10(value(shown[0]) / float(figure)))
+        figure, name = units.duration(longest).split()
+        scale = 10 ** round(math.log10(longest / float(figure)))
         axes.set_xlabel(f"time of one call ({name})")
     styles = drawing.styles(result.backend for result in shown)
     for row, result in enumerate(shown):

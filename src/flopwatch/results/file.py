@@ -1,9 +1,11 @@
 """The result file, format 1: strict JSON, one result to a line."""
 
+import contextlib
 import dataclasses
+import gc
 import json
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from flopwatch.errors import InputError
@@ -51,6 +53,19 @@ def _dumps(value: Any) -> str:
         return json.dumps(plain(value), allow_nan=False)
 
 
+@contextlib.contextmanager
+def _collector_paused() -> Iterator[None]:
+    """It would walk a large file's samples again and again, and find nothing to free."""
+    running = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if running:
+            gc.enable()
+
+
+@_collector_paused()
 def decode(text: str, place: str) -> tuple[dict[str, Any], list[Result]]:
     """The header and the results of a file's text. `place` names the file in errors."""
     try:
@@ -103,6 +118,11 @@ def _result(row: dict[str, Any], index: int) -> Result:
     _require_shallow(result.params, f"results[{index}].params")
     if result.interval and result.interval[0] > result.interval[1]:
         raise DamageError("runs backwards", f"results[{index}].interval")
+    if blocks := result.timeline:
+        counts = {len(blocks[key]) for key in ("sm", "start", "end")}
+        if len(counts) > 1 or not blocks["sm"] or max(blocks["sm"]) >= blocks["sms"]:
+            fault = "lacks one sm (below sms), start and end for each block"
+            raise DamageError(fault, f"results[{index}].timeline")
     if not result.ok:  # whatever the file says, such a result has no time to show
         result.seconds = result.interval = result.rate = result.limit = result.sustained = None
     return result

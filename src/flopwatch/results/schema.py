@@ -123,10 +123,11 @@ def _when(condition: Check, consequence: Check, value: Any) -> None:
 def _items(schema: Schema, root: Schema) -> Check:
     check_item = compile_schema(schema, root)
     low, high = schema.get("minimum"), schema.get("maximum")
+    kinds = _NUMBERS & _steps_by_type(schema, root).keys()
 
     def check(values: list[Any]) -> None:
         # Most of a file is lists of numbers, which need no call for each.
-        numbers = low is not None and values and set(map(type, values)) <= _NUMBERS
+        numbers = low is not None and values and set(map(type, values)) <= kinds
         if numbers and low <= min(values) and max(values) <= high:
             return
         for index, value in enumerate(values):
