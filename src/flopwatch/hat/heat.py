@@ -153,6 +153,7 @@ class _Race:
             count = on_cpu.count_sets(layout, settings.set_bytes())
             require_room(function, layout, count, cpu.free_memory())
             stage = on_cpu.CpuStage(Sets(layout, count, alike=alike), found, self._doing)
+            self._site.timer_remedy = on_cpu.TIMER_REMEDY
         with contextlib.closing(stage):
             yield stage
 

@@ -114,7 +114,7 @@ def _prefers_shared_build(package: Package) -> bool:
     try:
         native.compiler()
     except UnavailableError:
-        return bool(package.shared_build)
+        return _beside(package, package.shared_build).is_file()
     return False
 
 

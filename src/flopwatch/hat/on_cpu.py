@@ -19,8 +19,10 @@ from flopwatch.timing.rates import Work
 from flopwatch.timing.subject import Subject
 
 ALIGNMENT = 64
+TIMER_REMEDY = "Raise --input_sets_minimum_size_MB, for more calls between two restorings"
 _FEWEST_BYTES, _ENOUGH_SETS = 2**16, 256  # between two restorings, to outweigh reading the clock
-_MOST_ALLOCATED = 2**20  # bytes that calls may allocate before they are freed
+# Freeing more at once makes malloc give pages back, and the next calls would pay for new ones.
+_MOST_ALLOCATED = 2**16
 _LONGEST_TIDYING = 0.005  # seconds for each batch
 _LARGEST_BATCH = 2**20
 
