@@ -1,4 +1,7 @@
-"""Flopwatch times compute on CPUs and NVIDIA GPUs and says whether the number can be believed."""
+"""Flopwatch times compute on CPUs and NVIDIA GPUs and says whether the number can be believed.
+
+PYTEST_DONT_REWRITE: pytest would, since this package has a plugin, and warn if it comes too late.
+"""
 
 import importlib
 from typing import TYPE_CHECKING, Any
@@ -6,23 +9,29 @@ from typing import TYPE_CHECKING, Any
 __version__ = "0.1.0"
 
 if TYPE_CHECKING:
-    from flopwatch import kernels
+    from flopwatch import hat, kernels
     from flopwatch.errors import FailedError, FlopwatchError, InputError, UnavailableError
+    from flopwatch.results.comparison import Comparison, compare
     from flopwatch.results.result import Result
     from flopwatch.results.run import Run, load
     from flopwatch.runner.measure import measure, race
+    from flopwatch.runner.tune import tune
 
 __all__ = [
+    "Comparison",
     "FailedError",
     "FlopwatchError",
     "InputError",
     "Result",
     "Run",
     "UnavailableError",
+    "compare",
+    "hat",
     "kernels",
     "load",
     "measure",
     "race",
+    "tune",
 ]
 
 # Names load on first use, so that `import flopwatch` and `flopwatch --help` stay quick.
@@ -39,6 +48,7 @@ _HOMES = {
     "load": "results.run",
     "measure": "runner.measure",
     "race": "runner.measure",
+    "tune": "runner.tune",
 }
 
 

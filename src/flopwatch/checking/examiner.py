@@ -1,5 +1,6 @@
 """Checking users' functions against a reference, before and after they are timed."""
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -29,19 +30,26 @@ class Examiner:
         inplace: Sequence[int],
         rtol: float | None,
         atol: float | None,
+        private: bool = False,
+        remake: Callable[[], Arguments] | None = None,
     ) -> None:
+        """`remake` makes like arguments with other values."""
         original.require_writable(outputs, "outputs")
         original.require_writable(inplace, "inplace")
         if {i % len(original.args) for i in outputs} & {i % len(original.args) for i in inplace}:
             raise InputError("an argument is in both outputs and inplace; keep it in one.")
         self.original, self.inplace = original, inplace
         self._reference, self._outputs = reference, outputs
-        self._private = bool(reference or outputs or inplace)
+        self._private = bool(private or reference or outputs or inplace)
+        self._remake = remake
         self.working = original.clone() if self._private else original
         dtypes = filter(tolerance, (b.dtype_of(array) for b, array in original.arrays()))
         self._bounds = Bounds(rtol, atol, min(dtypes, key=tolerance, default=None))
         self._first: dict[str, Answer] = {}
-        self._first_expected: Answer = {}
+
+    def work_out_answers(self) -> None:
+        if self._reference:
+            _ = self._first_expected, self._fresh_expected
 
     def check(self, callers: dict[str, Caller]) -> dict[str, Judgement]:
         """Call each function once, and judge it if there is a reference."""
@@ -50,17 +58,14 @@ class Examiner:
             self.working = self.working.refilled(self.original)
         if self._reference is None:
             return dict.fromkeys(callers, Judgement(None))
-        self._first_expected = self._expect(self.original)
         return self._judge(self._first, self._first_expected)
 
-    def recheck(self, callers: dict[str, Caller], fresh: Arguments | None) -> dict[str, Judgement]:
-        """Judge again with other values in the same buffers: `fresh`'s, or scaled ones."""
+    def recheck(self, callers: dict[str, Caller]) -> dict[str, Judgement]:
+        """Judge again with other values in the same buffers: remade ones, or else scaled ones."""
         if self._reference is None:
             return dict.fromkeys(callers, Judgement(None))
-        if fresh is None or not fresh.resembles(self.original):
-            fresh = self.original.with_floats(lambda values: values * _SCALE)
-        got = self._collect(callers, fresh, second=True)
-        expected = self._expect(fresh)
+        got = self._collect(callers, self._fresh, second=True)
+        expected = self._fresh_expected
         judged = self._judge(got, expected)
         stale = {name for name in got if judged[name].fault and self._repeats(name, got[name])}
         if (
@@ -77,6 +82,20 @@ class Examiner:
             elif judgement.fault:
                 judged[name] = Judgement(judgement.error, f"after timing, {judgement.fault}")
         return judged
+
+    @functools.cached_property
+    def _first_expected(self) -> Answer:
+        return self._expect(self.original)
+
+    @functools.cached_property
+    def _fresh(self) -> Arguments:
+        if self._remake and (remade := self._remake()).resembles(self.original):
+            return remade
+        return self.original.with_floats(lambda values: values * _SCALE)
+
+    @functools.cached_property
+    def _fresh_expected(self) -> Answer:
+        return self._expect(self._fresh)
 
     def _repeats(self, name: str, answer: Answer) -> bool:
         """Did it give its first answer again, although that was right only then?"""

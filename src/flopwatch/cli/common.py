@@ -11,6 +11,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from flopwatch.errors import InputError
+
 if TYPE_CHECKING:
     from flopwatch.results.run import Run
 
@@ -43,6 +45,10 @@ FormatOption = Annotated[Format, typer.Option("--format", help="How to show the 
 OutOption = Annotated[
     Path | None, typer.Option(metavar="PATH", help="Write the result file, as results arrive.")
 ]
+PlotsOption = Annotated[
+    Path | None,
+    typer.Option(metavar="FOLDER", help="Draw staircases, sweeps and timelines as PNG files."),
+]
 DetailsOption = Annotated[
     bool, typer.Option("--details", help="Add each result's time, spread and calls per second.")
 ]
@@ -66,6 +72,64 @@ def show(run: "Run", form: Format, *, details: bool = False) -> None:
 
     if run.results:
         print(render(run, form.value, terminal_width(), details=details))
+
+
+def show_checkup(run: "Run", form: Format) -> None:
+    """As text, the summary alone. The other forms have room for everything."""
+    from flopwatch.report.markdown import as_markdown
+    from flopwatch.results.checkup import checkup_tables
+    from flopwatch.results.table import as_text
+
+    tables = checkup_tables(run.results, run.machine)
+    if form == Format.table:
+        print(as_text(tables, terminal_width()))
+        return
+    if form == Format.markdown:
+        print(as_markdown(tables), end="\n\n")
+    show(run, form)
+
+
+def prepare_outputs(out: Path | None, plots: Path | None) -> None:
+    """Refuse a destination now, not after the measuring."""
+    from flopwatch.files import require_writable
+
+    if out:
+        require_writable(out)
+    if plots:
+        try:
+            plots.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise InputError(f"--plots {plots}: {error.strerror}; choose another folder.") from None
+        require_writable(plots / "plot.png", "--plots")
+
+
+def write_plots(run: "Run", folder: Path | None) -> None:
+    if folder is None:
+        return
+    from flopwatch.report.sweep_plots import sweep_figures
+    from flopwatch.results.units import counted
+
+    drawn = 0
+    for name, _title, _reading, figure in sweep_figures(run.results, run.machine):
+        figure.savefig(folder / f"{name}.png", dpi=130)
+        drawn += 1
+    tell(f"{counted(drawn, 'picture')} in {folder}.")
+
+
+def measure_and_show(
+    measure: Callable[[], None], run: "Run", show: Callable[[], None], out: Path | None
+) -> None:
+    """What is finished is shown even if the measuring is cut short."""
+    try:
+        measure()
+    except KeyboardInterrupt:
+        show()
+        tell(f"interrupted{f'; what was finished is in {out}' if out and run.results else ''}.")
+        raise typer.Exit(INTERRUPTED) from None
+    except InputError:
+        show()
+        raise
+    show()
 
 
 def exit_status(run: "Run") -> int:

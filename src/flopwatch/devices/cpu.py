@@ -14,6 +14,13 @@ _EXTENSIONS = (
     "sse4_2 avx avx2 fma f16c avx_vnni avx512f avx512bw avx512_vnni avx512_bf16 avx512_fp16 "
     "amx_bf16 amx_int8 aes vaes sha_ni asimd asimdhp sve sve2 bf16 i8mm sha2"
 )
+THREAD_VARIABLES = (
+    "OMP_NUM_THREADS",
+    "OPENBLAS_NUM_THREADS",
+    "MKL_NUM_THREADS",
+    "BLIS_NUM_THREADS",
+    "VECLIB_MAXIMUM_THREADS",
+)
 _ASSUMED_CACHE = 64 * 2**20
 
 
@@ -43,6 +50,23 @@ def allowed_cpus() -> list[int]:
     if hasattr(os, "sched_getaffinity"):
         return sorted(os.sched_getaffinity(0))
     return list(range(os.cpu_count() or 1))
+
+
+def thread_count() -> int:
+    """The threads that kernels and libraries use: as the user's variables say, or every core."""
+    given = (os.environ.get(name, "") for name in THREAD_VARIABLES)
+    return next((int(text) for text in given if text.isdecimal() and int(text)), cpu().cores)
+
+
+def spread_over_cores(threads: int) -> list[int]:
+    """A logical CPU for each thread: distinct physical cores first, evenly over the sockets."""
+    allowed = allowed_cpus()
+    topology = "/sys/devices/system/cpu/cpu{}/topology/thread_siblings_list"
+    firsts = {
+        _read(Path(topology.format(number))) or number: number for number in reversed(allowed)
+    }
+    places = sorted(firsts.values()) if threads <= len(firsts) else allowed
+    return [places[i * len(places) // threads] for i in range(threads)]
 
 
 @functools.cache

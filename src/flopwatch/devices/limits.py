@@ -1,9 +1,11 @@
 """What a device can do at best."""
 
+import math
 from dataclasses import dataclass
 
 from flopwatch.devices.cpu import cpu
 from flopwatch.devices.gpu import Gpu
+from flopwatch.devices.nvml import nvml
 
 # Dense operations for each SM and clock, from NVIDIA's architecture white papers.
 _PRECISIONS = ("float64", "float32", "tf32", "float16", "bfloat16", "int8", "float8")
@@ -19,18 +21,27 @@ _PER_CLOCK = {
 # No core comes near these: 6 GHz with a matrix unit, and three cache lines in each clock.
 _CORE_ARITHMETIC = 6e9 * 4096
 _CORE_BANDWIDTH = 6e9 * 192
+_SM_BYTES_PER_CLOCK = 256  # twice what an SM's L1 delivers
+
+# Payload for each lane and second, by generation.
+_PCIE_LANE = {1: 0.25e9, 2: 0.5e9, 3: 0.985e9, 4: 1.969e9, 5: 3.938e9, 6: 7.563e9}
 
 
 @dataclass(frozen=True)
 class Limits:
+    """An unknown ceiling is None."""
+
     arithmetic: float | None
     """In FLOP/s."""
     bandwidth: float | None
     """Of main memory, in B/s."""
     cache: int
     """The last cache's size."""
-    attainable: bool = True
-    """False for bounds that only show a rate to be impossible, and give no share."""
+    slack: float = 1.0
+    """How far above a ceiling an honest rate can lie."""
+    utmost_arithmetic: float = math.inf
+    utmost_bandwidth: float = math.inf
+    """Bounds that hold for any precision and any cache. They only show a rate to be impossible."""
 
 
 def gpu_limits(card: Gpu, precision: str | None) -> Limits:
@@ -39,10 +50,27 @@ def gpu_limits(card: Gpu, precision: str | None) -> Limits:
     per_clock: float | None = known.get(precision or "")
     if precision == "tf32x3" and (single := known.get("tf32")):
         per_clock = single / 3
-    arithmetic = per_clock and per_clock * card.sms * card.clock
-    return Limits(arithmetic or None, card.bandwidth or None, card.l2)
+    clocks = card.sms * card.clock
+    return Limits(
+        arithmetic=per_clock * clocks if per_clock and clocks else None,
+        bandwidth=card.bandwidth or None,
+        cache=card.l2,
+        utmost_arithmetic=4
+        * max(filter(None, known.values()), default=math.inf)
+        * (clocks or math.inf),
+        utmost_bandwidth=_SM_BYTES_PER_CLOCK * clocks or math.inf,
+    )
 
 
-def cpu_limits() -> Limits:
+def cpu_bounds() -> Limits:
+    """What is known of a CPU without measuring it."""
     cores = cpu().logical_cores
-    return Limits(cores * _CORE_ARITHMETIC, cores * _CORE_BANDWIDTH, cpu().last_cache, False)
+    return Limits(
+        None, None, cpu().last_cache, 1.0, cores * _CORE_ARITHMETIC, cores * _CORE_BANDWIDTH
+    )
+
+
+def pcie_bandwidth(card: Gpu) -> float | None:
+    """In B/s one way, at the best that the card and its slot allow."""
+    link = nvml().sensor(card.uuid).describe()
+    return _PCIE_LANE.get(link["pcie_generation_max"], 0) * (link["pcie_width_max"] or 0) or None

@@ -78,7 +78,7 @@ def _phantom(array: View) -> Any:
         "data": (array.address, True),
         "shape": array.shape,
         "strides": tuple(stride * array.itemsize for stride in array.strides),
-        "typestr": f"<u{array.itemsize}",
+        "typestr": f"|V{array.itemsize}",
     }
     return np.asarray(SimpleNamespace(__array_interface__=interface))
 

@@ -1,5 +1,6 @@
 """Building C for the CPU at hand with the system's compiler, and loading it."""
 
+import contextlib
 import ctypes
 import functools
 import os
@@ -83,8 +84,10 @@ def library(file: str, *macros: str) -> ctypes.CDLL:
     """One of our `.c` files, relative to this package. Macros are `NAME` or `NAME=VALUE`."""
     path = HERE / file
     headers = "".join(header.read_text("utf-8") for header in sorted(path.parent.glob("*.h")))
-    arguments = [f"-I{path.parent}", *(f"-D{macro}" for macro in macros)]
+    arguments = [f"-I{path.parent}", "-ffp-contract=fast", *(f"-D{macro}" for macro in macros)]
     try:
-        return load(build(path.read_text("utf-8"), [*arguments, "-march=native"], headers))
-    except BuildError:  # not every compiler can ask the CPU what it is
+        with contextlib.suppress(BuildError):  # not every compiler can ask the CPU what it is
+            return load(build(path.read_text("utf-8"), [*arguments, "-march=native"], headers))
         return load(build(path.read_text("utf-8"), arguments, headers))
+    except BuildError as error:
+        raise UnavailableError(f"{file} does not build ({error}); set CC to gcc or clang") from None

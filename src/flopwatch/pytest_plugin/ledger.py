@@ -1,19 +1,16 @@
 """What one test has measured, and the text in which that crosses to another process."""
 
 import dataclasses
-import functools
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from flopwatch.devices import cuda
-from flopwatch.devices.gpu import gpu
 from flopwatch.errors import describe
 from flopwatch.pytest_plugin.compat.record import Record
 from flopwatch.results import file
 from flopwatch.results.repeats import merge_repeats
 from flopwatch.results.result import Result
-from flopwatch.runner.machine import describe_machine
+from flopwatch.runner.session import current_machine
 
 TRACED = "A coverage tool or a debugger was tracing, which slows Python code down. Time without it."
 
@@ -46,7 +43,7 @@ class Ledger:
     def end(self, results: Sequence[Result]) -> None:
         self.results += results
         self.unfinished = None
-        self.machine = _machine(tuple(cuda.active_devices()))
+        self.machine = current_machine()
 
     def fail(self, error: BaseException) -> None:
         """The test has raised. `benchmark` has no reference, so the test's own checks stand in."""
@@ -88,8 +85,3 @@ def _repeats(own: Result, other: Result) -> bool:
         own.name,
         own.name.removesuffix(f"/{own.contender}"),
     }
-
-
-@functools.cache
-def _machine(gpus: tuple[int, ...]) -> dict[str, Any]:
-    return describe_machine([gpu(index) for index in gpus])

@@ -142,7 +142,7 @@ def _columns(
     for position, name in enumerate(order):
         yield _Filled(
             Column(name + " ", dtype),
-            [_cell(lineup[name].get(shape), scale) for shape in shapes],
+            [notes.rate_cell(lineup[name].get(shape), scale) for shape in shapes],
             [units.figure(mean / scale) + " " if mean else "" for mean in means(rates[name])],
         )
         waiting += [name] * (name != base and bool(rates[name]))
@@ -160,11 +160,3 @@ def _ratio(ratio: float | None) -> str:
     if ratio is None:
         return ""
     return f"{ratio:.2f}" if ratio >= 0.1 else f"{ratio:.2g}"
-
-
-def _cell(result: Result | None, scale: float) -> str:
-    if result is None:
-        return ""
-    if not result.rate:
-        return f"{result.status} "
-    return units.figure(result.rate / scale) + (notes.MARK if result.warnings else " ")

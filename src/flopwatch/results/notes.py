@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Sequence
 
+from flopwatch.results import units
 from flopwatch.results.result import Result
 
 MARK = "*"
@@ -11,6 +12,23 @@ _TIMERS = {
     "events": "CUDA events",
     "host": "the host's clock",
 }
+
+
+def mark(result: Result) -> str:
+    """What follows a figure: a mark if it is in doubt, or a space to keep digits aligned."""
+    return MARK if result.warnings else " "
+
+
+def rate_cell(result: Result | None, scale: float) -> str:
+    if result is None:
+        return ""
+    return units.figure(result.rate / scale) + mark(result) if result.rate else f"{result.status} "
+
+
+def limit(result: Result) -> str:
+    """Such as `93% of memory`."""
+    binding = result.limit
+    return f"{units.percent(binding['share'])} of {binding['ceiling']}" if binding else ""
 
 
 def method(results: Sequence[Result]) -> str:

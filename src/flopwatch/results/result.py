@@ -59,6 +59,8 @@ class Result:
     device_uuid: str | None = None
     telemetry: dict[str, Any] | None = None
     sustained: dict[str, Any] | None = None
+    stage: str | None = None
+    timeline: dict[str, Any] | None = None
 
     extra: dict[str, Any] = field(default_factory=dict)
     """Keys of a file that this version does not know. They are written back."""

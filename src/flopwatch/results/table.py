@@ -3,7 +3,7 @@
 import html
 import itertools
 import textwrap
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from rich.cells import cell_len
@@ -29,6 +29,13 @@ class Table:
     summary: list[list[str]] = field(default_factory=list)
     """Closing rows. The first cell of each stands for all the key columns."""
     notes: list[str] = field(default_factory=list)
+
+
+def table_of(title: str, labels: Sequence[str], columns: Mapping[str, Sequence[str]]) -> Table:
+    """A table with a label for each row. Columns with nothing in them are left out."""
+    kept = {heading: cells for heading, cells in columns.items() if any(cells)}
+    rows = [list(row) for row in zip(labels, *kept.values(), strict=True)]
+    return Table(title, [Column("", left=True), *map(Column, kept)], rows)
 
 
 def printable(text: str) -> str:

@@ -7,10 +7,13 @@ from typing import Any
 from flopwatch.results import notes, units
 from flopwatch.results.gemm_table import gemm_table, is_gemm, label
 from flopwatch.results.labels import device_title, short_labels
+from flopwatch.results.lineup_table import WORKLOADS, lineup_table
 from flopwatch.results.result import Result
-from flopwatch.results.table import Column, Table
+from flopwatch.results.search_table import search_table
+from flopwatch.results.table import Table, table_of
 from flopwatch.results.verdict import judge_race
 
+_SIDE_BY_SIDE = {"gemm": gemm_table, "lineup": lineup_table}
 _KERNELS_SHOWN = 3
 _KERNEL_NAME_LENGTH = 60
 
@@ -24,13 +27,18 @@ def tabulate(
         groups[_group(result)].append(result)
 
     tables = []
-    for (kind, _name, device), members in sorted(groups.items(), key=lambda g: g[0][0] == "gemm"):
+    # A tuning's variants come before the table that uses the best of them.
+    for (kind, name, device), members in sorted(
+        groups.items(), key=lambda g: g[0][0] != "variants"
+    ):
         where = device_title(device, machine) if device else ""
-        if kind == "gemm":
+        if kind in _SIDE_BY_SIDE:
             if details:
-                rows = _rows(f"gemm on {where}", members, [*map(label, members)], details=True)
-                tables.append(rows)
-            tables.append(gemm_table(members, where))
+                labels = [*map(label, members)] if kind == "gemm" else short_labels(members)
+                tables.append(_rows(f"{name} on {where}", members, labels, details=True))
+            tables.append(_SIDE_BY_SIDE[kind](members, where))
+        elif kind == "search":
+            tables.append(search_table(members, where, details=details))
         else:
             tables.append(_list_table(kind, members, where, details=details))
         if held := [result for result in members if result.sustained]:
@@ -40,12 +48,16 @@ def tabulate(
 
 def _group(result: Result) -> tuple[str, str, str]:
     if is_gemm(result):
-        return "gemm", "", result.device
+        return "gemm", "gemm", result.device
+    if result.stage:
+        return "search", result.name, result.device
     if result.contender is not None:
         return "race", result.name.removesuffix(result.contender).removesuffix("/"), ""
     if result.variant and "variant" in result.params:
         case = " ".join(f"{k}={v}" for k, v in result.params.items() if k != "variant")
         return "variants", f"{result.name} {case}", result.device
+    if result.name in WORKLOADS and result.params:
+        return "lineup", result.name, result.device
     return "list", "", result.device
 
 
@@ -82,11 +94,7 @@ def _rate(value: float | None, result: Result) -> str:
 def _time(result: Result) -> str:
     if not result.seconds:
         return f"{result.status} "
-    return units.duration(result.seconds) + (notes.MARK if result.warnings else " ")
-
-
-def _limit(limit: dict[str, Any]) -> str:
-    return f"{units.percent(limit['share'])} of {limit['ceiling']}"
+    return units.duration(result.seconds) + notes.mark(result)
 
 
 def _rows(title: str, results: Sequence[Result], labels: list[str], *, details: bool) -> Table:
@@ -95,21 +103,14 @@ def _rows(title: str, results: Sequence[Result], labels: list[str], *, details: 
         "spread": lambda r: _shown(r.spread, lambda spread: f"±{units.percent(spread)}"),
         "calls/s": lambda r: units.quantity(1 / r.seconds, "") if details and r.seconds else "",
         "rate": lambda r: _rate(r.rate, r),
-        "limit": lambda r: _shown(r.limit, _limit),
+        "limit": notes.limit,
         "caller waits": lambda r: (
             "" if r.timer == "host" else _shown(r.wall_seconds, units.duration)
         ),
         "first call": lambda r: _shown(r.first_call_seconds, units.duration),
         "error": lambda r: _shown(r.error, lambda error: f"{error:.1e}" if error else "0"),
     }
-    return _table(title, labels, {name: [*map(cell, results)] for name, cell in cells.items()})
-
-
-def _table(title: str, labels: list[str], columns: dict[str, list[str]]) -> Table:
-    """Columns with nothing in them are left out."""
-    kept = {heading: cells for heading, cells in columns.items() if any(cells)}
-    rows = [list(row) for row in zip(labels, *kept.values(), strict=True)]
-    return Table(title, [Column("", left=True), *map(Column, kept)], rows)
+    return table_of(title, labels, {name: [*map(cell, results)] for name, cell in cells.items()})
 
 
 def _kernels(result: Result, name: str) -> str:
@@ -137,4 +138,4 @@ def _sustained_table(results: list[Result], where: str) -> Table:
         "energy": column("energy_per_unit", energy),
     }
     labels = [*map(label, results)] if is_gemm(results[0]) else short_labels(results)
-    return _table(f"Under sustained load on {where}", labels, columns)
+    return table_of(f"Under sustained load on {where}", labels, columns)

@@ -46,7 +46,7 @@ def plan_cache(site: Site, cache: str | None, touched: int, held: int) -> CacheP
     """A set of arguments has `touched` bytes in use and takes `held`; 0 if it cannot be copied."""
     if (cache or site.default_cache) == "warm":
         return CachePlan("warm")
-    sets = sets_to_rotate(touched, held, site.limits(None).cache, site.free_memory() // 2)
+    sets = sets_to_rotate(touched, held, site.cache, site.free_memory() // 2)
     if sets:
         return CachePlan("cold", sets)
     return CachePlan("cold", flush=True) if site.can_flush else CachePlan("warm")
@@ -75,6 +75,7 @@ def time_entries(
     """`on_turn` is told whose code is about to run."""
     on_cpu = site.label == "cpu"
     handover = Handover() if on_cpu and len(entries) > 1 else None
+    limits = [site.limits(entry.work) for entry in entries]  # a CPU's may have to be measured
     crowding = Crowding() if on_cpu else None
 
     with (
@@ -107,13 +108,13 @@ def time_entries(
                     alive=lambda entry=entry: on_turn(entry),  # type: ignore[misc]
                 )
 
-    for entry, watch in zip(entries, watches, strict=True):
-        result, limits = entry.result, site.limits(entry.work.precision)
+    for entry, watch, own_limits in zip(entries, watches, limits, strict=True):
+        result = entry.result
         result.cache, result.eviction = plan.cache, plan.eviction
         result.device_uuid, result.telemetry = site.uuid, telemetry
-        add_rates(result, entry.work, limits)
+        add_rates(result, entry.work, own_limits)
         facts = Circumstances(
-            limits,
+            own_limits,
             uncertainty=max(watch.uncertainty, site.least_uncertainty),
             timer_remedy=site.timer_remedy,
             crowding=crowded,

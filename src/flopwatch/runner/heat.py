@@ -3,7 +3,6 @@
 import contextlib
 import functools
 import math
-import os
 import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -15,13 +14,17 @@ from flopwatch.backends import owner
 from flopwatch.backends._base import Stored
 from flopwatch.checking.bench import Bench, itemsize
 from flopwatch.checking.bounds import Judgement
+from flopwatch.devices.cpu import thread_count
 from flopwatch.errors import UnavailableError, describe
 from flopwatch.results.result import Result
 from flopwatch.results.units import duration, quantity
+from flopwatch.runner.ceilings import ceilings
 from flopwatch.runner.contest import CachePlan, Entry, plan_cache, record_check, time_entries
+from flopwatch.runner.locate import waiter_for
 from flopwatch.runner.sites import site_for
 from flopwatch.runner.worker import Pulse
 from flopwatch.timing.cache import rotation
+from flopwatch.timing.host import BatchWatch
 from flopwatch.timing.rates import Work
 from flopwatch.timing.sampler import Budget
 from flopwatch.timing.subject import Subject
@@ -65,6 +68,18 @@ class _Runner:
     wait: Callable[[Any], None] | None = None
 
 
+def warm_up(pulse: Pulse, heat: Heat) -> None:
+    """Import and measure what only the first heat needs, where a short timeout does not apply."""
+    workload = all_workloads()[heat.workload]
+    for backend in heat.backends:
+        pulse(backend)
+        with contextlib.suppress(Exception):  # the heat itself will meet and report it
+            workload.contender(backend, heat.params, heat.device)
+    pulse("")
+    if heat.device == "cpu":
+        ceilings(thread_count())
+
+
 def run_heat(pulse: Pulse, heat: Heat) -> list[Result]:
     """A result for each backend, after one for each variant if it is tuned."""
     results = [heat.blank(backend) for backend in heat.backends]
@@ -93,7 +108,8 @@ class _Race:
 
     def require_memory(self) -> None:
         """Leave room for a contender's scratch or returned answer, and for the check."""
-        needed = 2 * self._bytes + min(_CHECKING_MEMORY, 20 * self._bytes)
+        needed = (1 + self._workload.spare_memory) * self._bytes
+        needed += min(_CHECKING_MEMORY, 20 * self._bytes)
         free = self._site.free_memory()
         if self._bench.reusable_memory() > free / 4 or needed > free:
             self._bench.release_memory()
@@ -167,7 +183,8 @@ class _Race:
         if foreseen > heat.settings.longest_call:
             raise UnavailableError(
                 f"one call would take too long, about {duration(foreseen)} at "
-                f"{quantity(flops / foreseen, 'FLOP/s')}; use a smaller size or raise --longest-call"
+                f"{quantity(flops / foreseen, 'FLOP/s')}; use a smaller size, or raise "
+                "--longest-call"
             )
 
     def _make(self, params: Params) -> Data:
@@ -185,7 +202,7 @@ class _Race:
         self._site.drain()
         start = time.perf_counter()
         value = call()
-        if wait := _waiter(value):
+        if owner(value) and (wait := waiter_for(value)):
             wait(value)
         self._site.drain()
         return time.perf_counter() - start, value
@@ -199,7 +216,9 @@ class _Race:
                 stack.enter_context(library.precision(heat.params.get("dtype", "")))
             data = self._make(heat.params)
             self._check(runners, data, _SEEDS[0])
-            plan = plan_cache(self._site, heat.settings.cache, self._bytes, self._bytes)
+            plan = plan_cache(
+                self._site, self._workload.cache or heat.settings.cache, self._bytes, self._bytes
+            )
             copies = (
                 Data(*([*map(bench.copy, part)] for part in data)) for _ in range(plan.sets - 1)
             )
@@ -221,8 +240,9 @@ class _Race:
             with self._blaming(result):
                 seconds, value = self._time_once(contender.bind(data))
                 result.first_call_seconds = result.first_call_seconds or seconds
-                runner.wait = _waiter(value)
-                answer = self._returned(value) if contender.returns_answer else data.outputs
+                runner.wait = waiter_for(value) if owner(value) else None
+                collect = self._returned if contender.returns_answer else contender.collect
+                answer = collect(value) if collect else data.outputs
                 judgement = judge_answer(answer)
                 if judgement.fault and seed != _SEEDS[0]:
                     judgement = Judgement(
@@ -258,13 +278,22 @@ class _Race:
             result.variant, result.note = contender.variant, contender.note
             if result.ok:
                 calls = [contender.bind(data) for data in sets]
+                watch = None
+                if contender.loop and plan.cache == "warm":
+                    watch = BatchWatch(contender.loop(sets[0]))
+                elif contender.loop:
+                    result.note = None  # it speaks of the loop
                 work = Work(
-                    count.flops, count.bytes, contender.precision or count.precision, count.amount
+                    count.flops,
+                    count.bytes,
+                    contender.precision or count.precision,
+                    count.amount,
+                    contender.link,
                 )
                 subject = Subject(calls, order, runner.wait)
-                entries.append(Entry(result, subject, work))
+                entries.append(Entry(result, subject, work, watch))
                 if self._heat.device == "cpu":
-                    result.threads = int(os.environ.get("OMP_NUM_THREADS", "0")) or None
+                    result.threads = thread_count()
 
         running: list[Entry] = []
 
@@ -292,8 +321,3 @@ class _Race:
             else:
                 break
         self._pulse("")
-
-
-def _waiter(value: Any) -> Callable[[Any], None] | None:
-    library = owner(value)
-    return library.waiter(value) if library else None

@@ -27,8 +27,10 @@ def drain_gpus() -> None:
 class Scout:
     """Calls a function to completion, and learns about it from the first call."""
 
-    def __init__(self, function: Callable[..., Any]) -> None:
-        self.function = function
+    def __init__(
+        self, function: Callable[..., Any], alive: Callable[[], None] = lambda: None
+    ) -> None:
+        self.function, self._alive = function, alive
         self.first_call_seconds: float | None = None
         self.wait: Wait | None = None
         self._seen: list[tuple[Backend, str, str]] = []
@@ -38,15 +40,17 @@ class Scout:
 
     def __call__(self, arguments: Arguments) -> Any:
         call = arguments.bind(self.function)
+        self._alive()
         drain_gpus()
         start = time.perf_counter()
         value = call()
         first = self.first_call_seconds is None
         if first:
-            self.wait = _waiter(value)
+            self.wait = waiter_for(value)
         if self.wait:
             self.wait(value)
         drain_gpus()
+        self._alive()
         if first:
             self.first_call_seconds = time.perf_counter() - start
             held = captured_arrays(self.function, *arguments.others())
@@ -91,7 +95,8 @@ class Scout:
         return "cpu"
 
 
-def _waiter(value: Any) -> Wait | None:
+def waiter_for(value: Any) -> Wait | None:
+    """How to wait for the work behind a call that has just returned this value."""
     waits = [wait for backend in loaded_backends() if (wait := backend.waiter(value))]
     if len(waits) < 2:
         return waits[0] if waits else None

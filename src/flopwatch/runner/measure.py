@@ -1,35 +1,18 @@
 """`measure` and `race`: check, time and check again, in the caller's own process."""
 
 import contextlib
-import functools
-import inspect
-import math
-import numbers
 import random
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 from flopwatch.backends import loaded_backends
-from flopwatch.checking.arguments import Arguments
-from flopwatch.checking.examiner import Examiner
-from flopwatch.devices import cuda
-from flopwatch.devices.gpu import gpu
 from flopwatch.errors import InputError
 from flopwatch.results.file import plain
 from flopwatch.results.result import Result
 from flopwatch.results.run import Run
-from flopwatch.runner.contest import Entry, plan_cache, record_check, time_entries
-from flopwatch.runner.locate import Scout
-from flopwatch.runner.machine import describe_machine
-from flopwatch.runner.sites import site_for
-from flopwatch.timing.cache import rotation
-from flopwatch.timing.rates import Work
-from flopwatch.timing.sampler import Budget
-from flopwatch.timing.subject import Subject
+from flopwatch.runner.session import Function, Options, Session, name_of, require_function
 
-Function = Callable[..., Any]
-_DEFAULT_BUDGET = 1.0
+__all__ = ["Options", "measure", "race", "run_contenders"]
 
 
 def measure(
@@ -68,7 +51,7 @@ def measure(
 
     A wrong answer gives a `failed` result. An exception in `fn` reaches the caller.
     """
-    label = name or _name_of(fn)
+    label = name or name_of(fn)
     options = Options(setup, reference, outputs, inplace, rtol, atol, flops, bytes, cache, budget)
     return run_contenders({label: fn}, args, kwargs, options, params)[0]
 
@@ -109,73 +92,6 @@ def race(
     return Run(results)
 
 
-@dataclass
-class Options:
-    setup: Callable[[int], Any] | None = None
-    reference: Function | None = None
-    outputs: Sequence[int] = ()
-    inplace: Sequence[int] = ()
-    rtol: float | None = None
-    atol: float | None = None
-    flops: float | None = None
-    bytes: float | None = None
-    cache: str | None = None
-    budget: float | Budget | None = None
-    own_arguments: bool = False
-    """Call with the caller's very objects, and never with copies."""
-
-    def __post_init__(self) -> None:
-        for name in ("rtol", "atol", "flops", "bytes", "budget"):
-            value = getattr(self, name)
-            if value is None or isinstance(value, Budget):
-                continue
-            may_be_zero = name in {"rtol", "atol"}
-            usable = isinstance(value, numbers.Real) and math.isfinite(value)
-            if not usable or value < 0 or (value == 0 and not may_be_zero):
-                least = "zero or more" if may_be_zero else "above zero"
-                raise InputError(f"{name} is {value!r}; give a finite number, {least}.")
-            setattr(self, name, plain(value))
-        if self.cache not in {None, "cold", "warm"}:
-            raise InputError(f"cache is {self.cache!r}; use 'cold' or 'warm'.")
-        for name in ("setup", "reference"):
-            if getattr(self, name) is not None:
-                _require_function(getattr(self, name), name)
-        if self.reference is None and (self.rtol is not None or self.atol is not None):
-            raise InputError("rtol and atol bound a comparison with a reference; give one too.")
-        self.outputs, self.inplace = (
-            (positions,) if isinstance(positions, int) else tuple(positions)
-            for positions in (self.outputs, self.inplace)
-        )
-
-
-def _name_of(function: Function) -> str:
-    inner = function.func if isinstance(function, functools.partial) else function
-    return getattr(inner, "__name__", None) or type(inner).__name__
-
-
-def _require_function(function: Any, role: str) -> None:
-    if not callable(function):
-        kind = type(function).__name__
-        raise InputError(f"{role} is a {kind}; pass the function itself, not what it returns.")
-    if inspect.iscoroutinefunction(function) or inspect.isgeneratorfunction(function):
-        raise InputError(
-            f"calling {role} does none of its work; wrap it in a function that runs it."
-        )
-
-
-def _arguments(
-    args: Any, kwargs: Mapping[str, Any] | None, options: Options, seed: int
-) -> Arguments:
-    if not isinstance(args, tuple | list):
-        raise InputError(f"args is a {type(args).__name__}; pass a tuple, such as args=(x,).")
-    if options.setup:
-        if args:
-            raise InputError("setup makes the arguments; leave out either args or setup.")
-        made = options.setup(seed)
-        args = made if isinstance(made, tuple | list) else () if made is None else (made,)
-    return Arguments(args, dict(kwargs or {}))
-
-
 def run_contenders(
     functions: dict[str, Function],
     args: Sequence[Any],
@@ -185,95 +101,12 @@ def run_contenders(
 ) -> list[Result]:
     """What `measure` and `race` share. The results are in the order of `functions`."""
     for label, function in functions.items():
-        _require_function(function, label)
-    scouts = {label: Scout(function) for label, function in functions.items()}
-    results = {label: Result(name=label, params=plain(dict(params or {}))) for label in functions}
-
+        require_function(function, label)
     with _random_state_kept():
-        examiner = Examiner(
-            _arguments(args, kwargs, options, seed=0),
-            options.reference and Scout(options.reference),
-            outputs=options.outputs,
-            inplace=options.inplace,
-            rtol=options.rtol,
-            atol=options.atol,
-        )
-        for label, judgement in examiner.check(dict(scouts)).items():
-            result, scout = results[label], scouts[label]
-            restore = examiner.working.restorer(examiner.original, examiner.inplace)
-            result.device = scout.device(examiner.working, restore)
-            library = scout.library(result.device)
-            result.backend = library.name if library else "python"
-            result.first_call_seconds = scout.first_call_seconds
-            record_check(result, judgement)
-
-        passed = [label for label, result in results.items() if result.ok]
-        for device in dict.fromkeys(results[label].device for label in passed):
-            field = [
-                (results[label], scouts[label])
-                for label in passed
-                if results[label].device == device
-            ]
-            _time_on(device, field, examiner, options)
-
-        fresh = (
-            _arguments((), kwargs, options, seed=1) if options.setup and options.reference else None
-        )
-        for label, judgement in examiner.recheck(
-            {label: scouts[label] for label in passed}, fresh
-        ).items():
-            record_check(results[label], judgement)
-
-    machine = _machine(tuple(cuda.active_devices()))
-    for result in results.values():
-        result.machine = machine
-    return list(results.values())
-
-
-def _time_on(
-    device: str, field: list[tuple[Result, Scout]], examiner: Examiner, options: Options
-) -> None:
-    site, working = site_for(device), examiner.working
-    local = [
-        (backend, array)
-        for backend, array in working.arrays()
-        if backend.device_of(array) == device
-    ]
-
-    # Rotation cools only the arguments, so anything else that a function reads needs a flush.
-    copyable = all(backend.can_stand_in(array) for backend, array in working.arrays())
-    rotatable = copyable and not options.own_arguments and not any(s.holds_arrays for _, s in field)
-    sizes = [backend.footprint(array) for backend, array in local] if rotatable else []
-    plan = plan_cache(site, options.cache, sum(s[0] for s in sizes), sum(s[1] for s in sizes))
-    sets = [working, *(working.clone() for _ in range(plan.sets - 1))]
-    order = rotation(len(sets))
-
-    prepare = None
-    if examiner.inplace:
-        # The set just used is restored, so that the one about to be used stays out of the cache.
-        restorers = [each.restorer(examiner.original, examiner.inplace) for each in sets]
-        restorers[0]()
-
-        def prepare(index: int) -> None:
-            restorers[index - 1]()
-
-    entries = []
-    for result, scout in field:
-        subject = Subject([each.bind(scout.function) for each in sets], order, scout.wait, prepare)
-        entries.append(
-            Entry(result, subject, Work(options.flops, options.bytes, scout.precision(device)))
-        )
-
-    budget = options.budget or _DEFAULT_BUDGET
-    time_entries(entries, site, plan, budget if isinstance(budget, Budget) else Budget(budget))
-    for entry in entries:
-        result = entry.result
-        if not options.reference and any("tf32" in k["name"].lower() for k in result.kernels):
-            result.warn(
-                "low-precision",
-                "A kernel's name shows that float32 work runs in TF32, which has about three "
-                "digits. Turn TF32 off, or give a reference to see the error.",
-            )
+        results = Session(args, kwargs, options).run(functions)
+    for result in results:
+        result.params = plain(dict(params or {}))
+    return results
 
 
 @contextlib.contextmanager
@@ -284,8 +117,3 @@ def _random_state_kept() -> Iterator[None]:
         for backend in loaded_backends():
             stack.enter_context(backend.random_state())
         yield
-
-
-@functools.cache
-def _machine(gpus: tuple[int, ...]) -> dict[str, Any]:
-    return describe_machine([gpu(index) for index in gpus])

@@ -1,40 +1,24 @@
 """Running heats in workers, and keeping what they return."""
 
 import dataclasses
-import os
-import time
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-from flopwatch.devices.cpu import cpu
+from flopwatch.backends import loaded_backends
+from flopwatch.devices.cpu import THREAD_VARIABLES, thread_count
 from flopwatch.devices.gpu import gpu, gpu_index
+from flopwatch.devices.nvml import nvml
 from flopwatch.errors import InputError
 from flopwatch.results.repeats import merge_repeats
 from flopwatch.results.result import Result
 from flopwatch.results.run import Run
-from flopwatch.runner.heat import Heat, run_heat
+from flopwatch.runner.heat import Heat, run_heat, warm_up
 from flopwatch.runner.machine import describe_machine, thread_pools
+from flopwatch.runner.saving import Saver
 from flopwatch.runner.worker import Pulse, Worker, WorkerLostError
 from flopwatch.workloads._user import is_user_function, user_function
-
-_THREAD_VARIABLES = (
-    "OMP_NUM_THREADS",
-    "OPENBLAS_NUM_THREADS",
-    "MKL_NUM_THREADS",
-    "BLIS_NUM_THREADS",
-    "VECLIB_MAXIMUM_THREADS",
-)
-
-
-def thread_environment(threads: int | None) -> dict[str, str]:
-    """One thread count for every library: the given one, the user's variable, or our cores."""
-    given = (os.environ.get(name, "") for name in _THREAD_VARIABLES)
-    count = threads or next(
-        (int(text) for text in given if text.isdecimal() and int(text)), cpu().cores
-    )
-    return dict.fromkeys(_THREAD_VARIABLES, str(count))
 
 
 class Meet:
@@ -49,51 +33,60 @@ class Meet:
         timeout: float = 60,
         out: Path | None = None,
     ) -> None:
-        self._heats, self._repeat, self._out = heats, repeat, out
-        self._worker = Worker(timeout, thread_environment(threads))
+        self._heats, self._repeat = heats, repeat
+        self._worker = Worker(
+            timeout, dict.fromkeys(THREAD_VARIABLES, str(threads or thread_count()))
+        )
         self._repeats: dict[Any, list[Result]] = defaultdict(list)
         self._merged: dict[Any, Result] = {}
-        self._next_save = 0.0
+        self._warmed: set[str] = set()
+        """The backends that the worker has loaded."""
         indexes = dict.fromkeys(gpu_index(heat.device) for heat in heats)
         self.run = Run(machine=describe_machine([gpu(i) for i in indexes if i is not None]))
+        self._saver = Saver(self.run, out, lambda: list(self._merged.values()))
 
     def hold(self, on_start: Callable[[Heat], None] = lambda _heat: None) -> None:
         """Each repeat runs all the heats in a fresh worker, so repeats lie apart in time."""
-        try:
+        with self._saver, self._worker:
             self._load_user_functions()
             for _ in range(self._repeat):
                 device = self._heats[0].device
                 for heat in self._heats:
                     if heat.device != device:  # a worker holds its GPU's memory until it ends
-                        self._retire()
+                        self._retire(device)
                         device = heat.device
                     on_start(heat)
                     self._race(heat)
-                self._retire()
-        finally:
-            self._worker.close()
-            if self._merged:
-                self._publish()
+                self._retire(device)
 
     def _load_user_functions(self) -> None:
         names = {name for heat in self._heats for name in heat.backends if is_user_function(name)}
         for name in sorted(names):
             try:
-                self._worker.call(_load, name)
+                self._worker.call(_load, name, loading=True)
             except WorkerLostError as error:
                 raise InputError(f"--backend {name}: importing it {error}.") from None
 
-    def _retire(self) -> None:
-        """End the worker, first asking which thread pools its libraries brought."""
+    def _retire(self, device: str) -> None:
+        """End the worker, first asking about the libraries that it has loaded."""
         if self._worker.running:
+            for card in self.run.machine["devices"]:
+                if card["device"] == device != "cpu":  # an idle card slows its link to save power
+                    link = nvml().sensor(card["uuid"]).describe()
+                    card["pcie_generation_busy"] = link["pcie_generation"]
             try:
-                self.run.machine["devices"][0]["blas"] = self._worker.call(_thread_pools)
+                pools, builds = self._worker.call(_survey, loading=True)
             except WorkerLostError:
                 return
+            self.run.machine["devices"][0]["blas"] = pools
+            self.run.machine.setdefault("builds", {}).update(builds)
         self._worker.close()
 
     def _race(self, heat: Heat) -> None:
         try:
+            if not self._warmed.issuperset(heat.backends) or not self._worker.running:
+                self._warmed = {*heat.backends, *(self._warmed if self._worker.running else ())}
+                self._worker.call(warm_up, heat, loading=True)
             self._keep(self._worker.call(run_heat, heat))
         except WorkerLostError as loss:
             # A hang shows its culprit. A crash may come of damage that a rival did earlier.
@@ -113,29 +106,13 @@ class Meet:
         for result in results:
             self._repeats[result.key].append(result)
             self._merged[result.key] = merge_repeats(self._repeats[result.key])
-        if time.monotonic() >= self._next_save:
-            self._publish()
-
-    def _publish(self) -> None:
-        """A file that has grown slow to write is written less often."""
-        start = time.monotonic()
-        self.run.results = list(self._merged.values())
-        if self._out and (
-            self._out.is_file() or not self._out.exists() or not self._worker.running
-        ):
-            try:
-                self.run.save(self._out)
-            except OSError as error:
-                raise InputError(
-                    f"--out {self._out}: {error.strerror}; the run stops here."
-                ) from None
-        cost = time.monotonic() - start
-        self._next_save = time.monotonic() + 20 * cost if cost > 0.02 else 0
+        self._saver.offer()
 
 
 def _load(_pulse: Pulse, name: str) -> None:
     user_function(name)
 
 
-def _thread_pools(_pulse: Pulse) -> list[dict[str, Any]]:
-    return thread_pools()
+def _survey(_pulse: Pulse) -> tuple[list[dict[str, Any]], dict[str, Any]]:
+    builds = {backend.name: backend.build_info() for backend in loaded_backends()}
+    return thread_pools(), {name: build for name, build in builds.items() if build}

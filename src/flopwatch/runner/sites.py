@@ -10,15 +10,17 @@ from statistics import median
 from flopwatch.backends import loaded_backends
 from flopwatch.devices import cpu, cuda
 from flopwatch.devices.gpu import gpu, gpu_index
-from flopwatch.devices.limits import Limits, cpu_limits, gpu_limits
+from flopwatch.devices.limits import Limits, cpu_bounds, gpu_limits
 from flopwatch.devices.nvml import nvml
 from flopwatch.errors import InputError, UnavailableError
 from flopwatch.kernels.probes import probes
+from flopwatch.runner.ceilings import cpu_limits
 from flopwatch.timing import cupti
 from flopwatch.timing.cache import host_flush
 from flopwatch.timing.device import caller_seconds
 from flopwatch.timing.events import EventWatch
 from flopwatch.timing.host import host_watch
+from flopwatch.timing.rates import Work
 from flopwatch.timing.subject import Stopwatch, Subject
 from flopwatch.timing.telemetry import Source
 
@@ -41,8 +43,13 @@ class Site:
     least_uncertainty = 0.0
     can_flush = True
 
-    def limits(self, precision: str | None) -> Limits:  # noqa: ARG002
-        return cpu_limits()
+    @property
+    def cache(self) -> int:
+        """The last cache's size."""
+        return cpu.cpu().last_cache
+
+    def limits(self, work: Work) -> Limits:
+        return cpu_limits(work.precision) if work.flops or work.bytes else cpu_bounds()
 
     def free_memory(self) -> int:
         return cpu.free_memory()
@@ -51,7 +58,7 @@ class Site:
         """Wait for everything that has been queued here."""
 
     def flusher(self) -> contextlib.AbstractContextManager[Flush]:
-        return contextlib.nullcontext(host_flush(self.limits(None).cache))
+        return contextlib.nullcontext(host_flush(self.cache))
 
     @contextlib.contextmanager
     def watches(self, subjects: Sequence[Subject], budget: float) -> Iterator[Watched]:  # noqa: ARG002
@@ -68,8 +75,12 @@ class GpuSite(Site):
         self.label, self.uuid, self.top_clock = self._card.label, self._card.uuid, self._card.clock
         self.sensor = nvml().sensor(self._card.uuid)
 
-    def limits(self, precision: str | None) -> Limits:
-        return gpu_limits(self._card, precision)
+    @property
+    def cache(self) -> int:
+        return self._card.l2
+
+    def limits(self, work: Work) -> Limits:
+        return gpu_limits(self._card, work.precision)
 
     def free_memory(self) -> int:
         return cuda.free_memory(self._card.index)
@@ -85,40 +96,45 @@ class GpuSite(Site):
         gate = self._probes
         walls = [caller_seconds(subject, gate, min(budget / 10, 0.01)) for subject in subjects]
         pairs = list(zip(subjects, walls, strict=True))
-        with self._tracer() as tracer:
+        rivals = len(subjects) > 1
+        with self._tracer(calibrated=True) as tracer:
             if tracer:
-                yield [(cupti.CuptiWatch(s, gate, wall, tracer), wall) for s, wall in pairs]
+                yield [(cupti.CuptiWatch(s, gate, w, tracer, rivals=rivals), w) for s, w in pairs]
             else:
-                yield [(EventWatch(s, gate, wall, self._event_overhead), wall) for s, wall in pairs]
+                overhead = self._event_overhead
+                yield [(EventWatch(s, gate, w, overhead, rivals=rivals), w) for s, w in pairs]
 
     def is_used_by(self, call: Callable[[], object], seconds: float) -> bool:
         """Does this call, which waits for its work in about `seconds`, give this GPU any?"""
         gate = self._probes
-        with self._tracer() as tracer:
-            gate.close(0)
-            call()
-            gate.drain()
+        with self._tracer(calibrated=False) as tracer:
             if tracer:
-                return any(cupti.after_each_gate(tracer.collect()))
+                gate.close(0)
+                call()
+                gate.drain()
+                if groups := cupti.after_each_gate(tracer.collect()):
+                    return bool(groups[-1])
         # Without records: queue it behind the gate, and see if anything runs when that opens.
         watch = EventWatch(Subject([call]), gate, min(seconds, 0.05), 0.0)
         busy = min(watch.take(0))
         return not watch.queued or busy > self._idle_events + 1e-6
 
     @contextlib.contextmanager
-    def _tracer(self) -> Iterator[cupti.Tracer | None]:
+    def _tracer(self, *, calibrated: bool) -> Iterator[cupti.Tracer | None]:
         def spin(seconds: float) -> None:
             self._probes.spin(seconds)
             self._probes.drain()
 
         with contextlib.ExitStack() as stack:
-            tracer = None
             try:
                 if _chosen_timer() == "events":
                     raise UnavailableError("FLOPWATCH_TIMER asks for events")
-                tracer = stack.enter_context(cupti.tracing(spin))
+                tracer = stack.enter_context(cupti.tracing())
+                if calibrated:
+                    tracer.calibrate(spin)
             except UnavailableError as error:
-                self.timer_remedy = f"CUPTI would be exact, but {error}"
+                stack.close()
+                tracer, self.timer_remedy = None, f"CUPTI would be exact, but {error}"
             yield tracer
 
     def _events_around(self, call: Callable[[], object]) -> float:
@@ -145,7 +161,11 @@ class WaitedSite(Site):
         self.label = label
         self.timer_remedy = f"The GPU's own clock would be exact, but {reason}"
 
-    def limits(self, precision: str | None) -> Limits:  # noqa: ARG002
+    @property
+    def cache(self) -> int:
+        return _ASSUMED_L2
+
+    def limits(self, work: Work) -> Limits:  # noqa: ARG002
         return Limits(None, None, _ASSUMED_L2)
 
     def free_memory(self) -> int:

@@ -63,16 +63,17 @@ class Worker:
         self._timeout, self._environment = timeout, environment or {}
         self._child: _Child | None = None
 
-    def call(self, job: Callable[..., T], *arguments: Any) -> T:
+    def call(self, job: Callable[..., T], *arguments: Any, loading: bool = False) -> T:
         """Run `job(pulse, *arguments)`. With no pulse for `timeout` seconds, it has hung.
 
+        A job that is only `loading` libraries gets at least as long as a worker's start.
         An `InputError` is raised again here. Any other exception costs the worker, whose state
         may be spoilt, and becomes a `WorkerLostError`.
         """
         request = cloudpickle.dumps((job, arguments))
         self._child = self._child or _Child(self._environment)
         try:
-            return self._child.call(request, self._timeout)  # type: ignore[no-any-return]
+            return self._child.call(request, max(self._timeout, _START_UP_SECONDS * loading))  # type: ignore[no-any-return]
         except InputError:
             raise
         except BaseException:

@@ -17,9 +17,9 @@ def sets_to_rotate(touched: int, held: int, cache: int, room: int) -> int | None
     """
     if touched <= 0:
         return None
-    sets = 1 + -(-_BEYOND_CACHE * cache // touched)
-    if touched >= 8 * cache and held > room:
+    if touched >= 16 * cache:
         return 1  # it sweeps the cache by itself
+    sets = 1 + -(-_BEYOND_CACHE * cache // touched)
     return sets if sets <= _MOST_SETS and (sets - 1) * held <= room else None
 
 

@@ -51,16 +51,15 @@ class Tracer:
         return sorted(found)
 
     def calibrate(self, spin: Callable[[float], None]) -> None:
-        """Check the clock against kernels of known length.
+        """Check the clock against `spin`, which runs a kernel of a given length and waits.
 
         A profiler that has run before us may have left CUPTI counting in other units.
         """
         lengths = (10e-6, 110e-6, 510e-6)
         for _attempt in range(3):
-            self.collect()
             for length in (0, *lengths):
                 spin(length)
-            ticks = [activity.end - activity.start for activity in self.collect()][1:]
+            ticks = [activity.end - activity.start for activity in self.collect()][-3:]
             if len(ticks) != len(lengths) or not 0 < ticks[0] < ticks[2]:
                 continue
             tick = (lengths[2] - lengths[0]) / (ticks[2] - ticks[0])
@@ -74,8 +73,8 @@ class Tracer:
 
 
 @contextlib.contextmanager
-def tracing(spin: Callable[[float], None]) -> Iterator[Tracer]:
-    """Record device activity. `spin(seconds)` runs a kernel of that length and waits for it."""
+def tracing() -> Iterator[Tracer]:
+    """Record device activity."""
     torch = sys.modules.get("torch")
     if torch is not None and torch.autograd._profiler_enabled():
         raise UnavailableError("torch.profiler is using CUPTI")
@@ -88,7 +87,6 @@ def tracing(spin: Callable[[float], None]) -> Iterator[Tracer]:
     with contextlib.ExitStack() as stack:
         try:
             cupti.activity_register_callbacks(lambda: (_BUFFER_BYTES, 0), tracer.receive)
-            stack.callback(tracer.collect)
             for kind in _KINDS:
                 cupti.activity_enable(cupti.ActivityKind[kind])
                 stack.callback(cupti.activity_disable, cupti.ActivityKind[kind])
@@ -96,8 +94,10 @@ def tracing(spin: Callable[[float], None]) -> Iterator[Tracer]:
             with contextlib.suppress(Exception):
                 stack.close()
             raise UnavailableError(f"CUPTI does not start ({error})") from None
-        tracer.calibrate(spin)
-        yield tracer
+        try:
+            yield tracer
+        finally:
+            tracer.collect()  # leave no record behind for the next reader
 
 
 def after_each_gate(activities: Sequence[Activity]) -> list[list[Activity]]:
@@ -132,9 +132,9 @@ class CuptiWatch(GatedWatch):
     uncertainty = 0.0
 
     def __init__(
-        self, subject: Subject, gate: Gate, wall: float, records: Records, **clock: Any
+        self, subject: Subject, gate: Gate, wall: float, records: Records, **options: Any
     ) -> None:
-        super().__init__(subject, gate, wall, **clock)
+        super().__init__(subject, gate, wall, **options)
         self._records = records
         self._is_call: list[bool] = []  # for each gate since the last reading
         self._empty_turns = 0

@@ -49,13 +49,22 @@ def caller_seconds(
 
 
 class GatedWatch(ABC):
-    turn = 0.001
+    turn = 0.0005
 
     def __init__(
-        self, subject: Subject, gate: Gate, wall: float, now: Clock = time.perf_counter
+        self,
+        subject: Subject,
+        gate: Gate,
+        wall: float,
+        *,
+        rivals: bool = False,
+        now: Clock = time.perf_counter,
     ) -> None:
+        """`wall` is about how long a caller waits for one call."""
         self._subject, self._gate, self._wall, self._now = subject, gate, wall, now
         self._strikes = 0
+        # After a rival's turn, one call refills the caches with this one's code.
+        self._lead_in = int(rivals and wall < _LEAD_IN_BELOW)
 
     @property
     def queued(self) -> bool:
@@ -65,12 +74,13 @@ class GatedWatch(ABC):
     def take(self, seconds: float) -> list[float]:
         while True:
             held: list[bool] = []
-            gated = self.queued
+            gated, lead_in = self.queued, self._lead_in
             with collector_paused():
                 end = self._now() + seconds
-                lead_in = int(self._wall < _LEAD_IN_BELOW)  # a rival may have run since
-                while len(held) <= lead_in or self._now() < end:
+                while len(held) <= lead_in or (self._now() < end and gated == self.queued):
                     held.append(self._call(gated=gated))
+                    if len(held) == 1 and self._wall < seconds:  # tracing restarts slowly
+                        end = self._now() + seconds
             # A call that outlasted its gate has Python's delays in it.
             valid = [i >= lead_in and (was_held or not gated) for i, was_held in enumerate(held)]
             if samples := self._read(valid, gated=gated):

@@ -23,9 +23,9 @@ class EventWatch(GatedWatch):
     timer = "events"
 
     def __init__(
-        self, subject: Subject, gate: EventGate, wall: float, overhead: float, **clock: Any
+        self, subject: Subject, gate: EventGate, wall: float, overhead: float, **options: Any
     ) -> None:
-        super().__init__(subject, gate, wall, **clock)
+        super().__init__(subject, gate, wall, **options)
         self._events, self._overhead = gate, overhead
         self._times: list[float] = []
 

@@ -24,7 +24,7 @@ class BatchWatch:
     """A stopwatch over `run(count)`, which makes that many calls and returns their total time."""
 
     timer = "host"
-    turn = 0.005
+    turn = 0.008
 
     def __init__(
         self,

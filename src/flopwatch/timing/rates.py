@@ -1,6 +1,7 @@
 """From a time and a count of work to a rate and its share of the limit."""
 
 from dataclasses import dataclass
+from typing import Any
 
 from flopwatch.devices.limits import Limits
 from flopwatch.results.result import Result
@@ -17,6 +18,8 @@ class Work:
     """The arithmetic whose peak applies."""
     counted: tuple[float, str] | None = None
     """What the rate counts and its unit, if neither of the above."""
+    link: float | None = None
+    """The bandwidth of a link that what is counted must cross."""
 
     @property
     def amount(self) -> tuple[float, str] | None:
@@ -32,19 +35,21 @@ def fits_in_cache(result: Result, limits: Limits) -> bool:
     return result.cache == "warm" and 0 < (result.bytes or 0) <= limits.cache
 
 
-def binding_ceiling(result: Result, limits: Limits) -> tuple[str, float] | None:
-    """The ceiling that allows the least, and the share of it that the result reaches."""
-    if not result.seconds or (result.flops and not limits.arithmetic):
+def binding_ceiling(result: Result, work: Work, limits: Limits) -> dict[str, Any] | None:
+    """A result's `limit`: the ceiling that allows the least, and the share reached."""
+    if work.flops and not limits.arithmetic:
         return None  # the unknown ceiling might be the one that binds
-    floors = {}
-    if result.flops and limits.arithmetic:
-        floors["arithmetic"] = result.flops / limits.arithmetic
-    if result.bytes and limits.bandwidth and not (floors and fits_in_cache(result, limits)):
-        floors["memory"] = result.bytes / limits.bandwidth
-    if not floors:
-        return None
-    ceiling = max(floors, key=lambda name: floors[name])
-    return ceiling, floors[ceiling] / result.seconds
+    demands = {
+        "arithmetic": (work.flops, limits.arithmetic),
+        "memory": (not fits_in_cache(result, limits) and work.bytes, limits.bandwidth),
+        "link": (work.counted and work.counted[0], work.link),
+    }
+    ceilings: list[dict[str, Any]] = [
+        {"ceiling": name, "peak": peak, "share": amount / peak / result.seconds}
+        for name, (amount, peak) in demands.items()
+        if amount and peak and result.seconds
+    ]
+    return max(ceilings, key=lambda ceiling: ceiling["share"], default=None)
 
 
 def add_rates(result: Result, work: Work, limits: Limits) -> None:
@@ -53,10 +58,7 @@ def add_rates(result: Result, work: Work, limits: Limits) -> None:
         return
     amount, result.unit = work.amount
     result.rate = amount / result.seconds
-    if limits.attainable and (binding := binding_ceiling(result, limits)):
-        ceiling, share = binding
-        peak = limits.arithmetic if ceiling == "arithmetic" else limits.bandwidth
-        result.limit = {"ceiling": ceiling, "peak": peak, "share": share}
+    result.limit = binding_ceiling(result, work, limits)
     if held := result.sustained:
         held["rate"] = amount / held["seconds"]
         held["energy_per_unit"] = held["energy_per_call"] and held["energy_per_call"] / amount

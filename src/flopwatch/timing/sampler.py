@@ -1,5 +1,6 @@
 """The one sampling loop: warm up, then take turns until the medians are known or time is up."""
 
+import math
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -12,8 +13,8 @@ Turns = list[list[float]]
 """One contender's samples, turn by turn."""
 
 TARGET = 0.01
-_ROUNDS_TO_CONVERGE = 8
-_MOST_ROUNDS = 400  # a larger budget buys longer turns
+_ROUNDS_TO_CONVERGE = 6  # the fewest whose range is a 95% interval for their median
+_MOST_ROUNDS = 2000  # a larger budget buys longer turns
 _WARM_UP_SHARE = 0.25
 _SETTLED = 0.02
 _LONG_CALL = 0.2  # seconds; a call this long warms itself up
@@ -29,6 +30,8 @@ class Budget:
     """Keep sampling for this long, for each contender, even if the medians are known."""
     most_rounds: int | None = None
     warm_up: bool = True
+    hopeless_above: float = math.inf
+    """Stop after two rounds if no call at all has been faster than this."""
 
 
 def sample(
@@ -39,42 +42,80 @@ def sample(
     now: Clock = time.perf_counter,
 ) -> list[Turns]:
     """Every contender gets one turn in each round, so their turns can be compared in pairs."""
-    start = now()
-    allowed = budget.seconds * len(watches)
-    shortest = min(max(watch.turn for watch in watches), budget.seconds / 16)
-    length = max(shortest, max(budget.seconds, budget.least_seconds) / _MOST_ROUNDS / 2.5)
-    rounds = 0
-
-    def play_round(turns: list[Turns]) -> None:
-        # The order is reversed each round, so that a steady drift favours nobody.
-        nonlocal rounds
-        for index in range(len(watches))[:: -1 if rounds % 2 else 1]:
-            before_turn(index)
-            turns[index].append(watches[index].take(length))
-        rounds += 1
-
-    turns: list[Turns] = [[] for _ in watches]
+    match = _Match(watches, budget, before_turn, now)
     if budget.warm_up:
-        play_round(turns)
-        if min(min(own[0]) for own in turns) < _LONG_CALL:
-            while now() - start < _WARM_UP_SHARE * allowed and not all(map(_settled, turns)):
-                play_round(turns)
-            turns = [[] for _ in watches]
-
-    began = now()
-    next_look = _ROUNDS_TO_CONVERGE
-    while len(turns[0]) != budget.most_rounds:
-        play_round(turns)
-        done = len(turns[0])
-        if done < budget.fewest_rounds or now() - began < budget.least_seconds * len(watches):
+        match.warm_up()
+    began, next_look = now(), _ROUNDS_TO_CONVERGE
+    while match.rounds != budget.most_rounds and not match.hopeless():
+        match.play_round()
+        too_soon = now() - began < budget.least_seconds * len(watches)
+        if match.rounds < budget.fewest_rounds or too_soon:
             continue
-        if now() - start >= allowed:
+        if match.spent() >= 1:
             break
-        if done >= next_look:
-            if all(spread(*summarize(own)) <= TARGET for own in turns):
+        if match.rounds >= next_look:
+            if all(spread(*summarize(own)) <= TARGET for own in match.turns):
                 break
-            next_look = done + 2 + done // 8  # looking costs a sort of every sample
-    return turns
+            next_look = match.rounds + 2 + match.rounds // 8  # looking sorts every sample
+    return match.turns
+
+
+class _Match:
+    def __init__(
+        self,
+        watches: Sequence[Stopwatch],
+        budget: Budget,
+        before_turn: Callable[[int], None],
+        now: Clock,
+    ) -> None:
+        self._watches, self._budget, self._before_turn, self._now = (
+            watches,
+            budget,
+            before_turn,
+            now,
+        )
+        self._start = now()
+        self._order = list(range(len(watches)))
+        shortest = min(max(watch.turn for watch in watches), budget.seconds / 16)
+        self._length = max(shortest, max(budget.seconds, budget.least_seconds) / _MOST_ROUNDS)
+        self._handing_over = 0.0
+        self.turns: list[Turns] = [[] for _ in watches]
+
+    @property
+    def rounds(self) -> int:
+        return len(self.turns[0])
+
+    def spent(self) -> float:
+        """The share of the budget that is gone."""
+        return (self._now() - self._start) / (self._budget.seconds * len(self._watches))
+
+    def play_round(self) -> None:
+        """The order is reversed each round, so that a steady drift favours nobody."""
+        # Where handing over is slow, short turns would leave little of the time for samples.
+        length = max(self._length, min(self._handing_over / 2, self._budget.seconds / 16))
+        waits = []
+        for index in self._order:
+            asked = self._now()
+            self._before_turn(index)
+            waits.append(self._now() - asked)
+            self.turns[index].append(self._watches[index].take(length))
+        self._handing_over = sum(waits) / len(waits)
+        self._order.reverse()
+
+    def warm_up(self) -> None:
+        """Play until the times stop falling, and forget those turns unless they are all we need."""
+        self.play_round()
+        if min(min(own[0]) for own in self.turns) >= _LONG_CALL:
+            return
+        while self.spent() < _WARM_UP_SHARE and not all(map(_settled, self.turns)):
+            self.play_round()
+            if self.hopeless():
+                return
+        self.turns = [[] for _ in self.turns]
+
+    def hopeless(self) -> bool:
+        limit = self._budget.hopeless_above
+        return self.rounds == 2 and all(min(map(min, own)) > limit for own in self.turns)
 
 
 def _settled(turns: Turns) -> bool:

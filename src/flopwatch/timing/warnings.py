@@ -7,7 +7,7 @@ from statistics import median
 from flopwatch.devices.limits import Limits
 from flopwatch.results.result import Result
 from flopwatch.results.units import duration, percent, quantity
-from flopwatch.timing.rates import binding_ceiling, fits_in_cache
+from flopwatch.timing.rates import fits_in_cache
 
 NOISY = 0.05
 DRIFT = 0.05
@@ -105,9 +105,16 @@ def _cache_resident(result: Result, facts: Circumstances) -> str | None:
 
 
 def _above_peak(result: Result, facts: Circumstances) -> str | None:
-    ceiling, share = binding_ceiling(result, facts.limits) or ("", 0)
-    if share <= 1:
-        return None
+    limits, seconds, binding = facts.limits, result.seconds or 1, result.limit
+    if binding and binding["share"] > limits.slack:
+        share, ceiling = binding["share"], binding["ceiling"]
+    else:
+        share, ceiling = max(
+            ((result.flops or 0) / seconds / limits.utmost_arithmetic, "arithmetic"),
+            ((result.bytes or 0) / seconds / limits.utmost_bandwidth, "memory"),
+        )
+        if share <= 1:
+            return None
     return (
         f"The rate is {share:.3g} times what the device's {ceiling} allows: the work is counted "
         "too high, skipped, served from a cache or done in a lower precision. "

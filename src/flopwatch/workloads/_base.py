@@ -1,13 +1,14 @@
 """What a workload must offer the runner."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from flopwatch.backends._base import Backend, Stored
 from flopwatch.checking.bench import Bench
 from flopwatch.checking.bounds import Judgement
+from flopwatch.errors import InputError
 
 Params = dict[str, Any]
 
@@ -20,9 +21,20 @@ class Options:
     shapes: str | None = None
     sizes: tuple[int, ...] | None = None
     """`--size`, already parsed: elements, messages, nonces or bytes, as the workload counts."""
+    kernels: str | None = None
     message_bytes: int | None = None
     widths: str | None = None
     batch: int | None = None
+
+
+def pick(text: str | None, option: str, known: Iterable[str], usual: Iterable[str]) -> list[str]:
+    """The words of a list option, each once."""
+    words = usual if text is None else (word.strip().lower() for word in text.split(","))
+    chosen = list(dict.fromkeys(words))
+    for word in chosen:
+        if word not in known:
+            raise InputError(f"{option}: {word!r} is unknown here; choose from {', '.join(known)}.")
+    return chosen
 
 
 class Layout(NamedTuple):
@@ -58,12 +70,22 @@ class Contender:
     note: str | None = None
     precision: str | None = None
     """The arithmetic that it uses, if not the case's."""
+    link: float | None = None
+    """The bandwidth of a link that limits it."""
+    loop: Callable[[Data], Callable[[int], float]] | None = None
+    """Makes a function that times a number of calls itself. It is used with a warm cache."""
+    collect: Callable[[Any], Sequence[Stored]] | None = None
+    """Fetches the answer, given the call's value, if it is in neither of the usual places."""
 
 
 class Workload(ABC):
     name: str
     options: tuple[str, ...] = ()
     """The fields of `Options` that it reads."""
+    cache: str | None = None
+    """The one cache mode that makes sense for it, if there is only one."""
+    spare_memory = 1.0
+    """What a contender may need for scratch or its answer, as a share of the case's arrays."""
     caller_matters = False
     """Is a launch-bound case worth a warning?"""
 

@@ -11,13 +11,22 @@ from flopwatch.checking.bench import Bench, itemsize
 from flopwatch.checking.bounds import Judgement
 from flopwatch.checking.product import ProductJudge
 from flopwatch.devices.gpu import gpu_index
-from flopwatch.errors import InputError, UnavailableError
+from flopwatch.errors import UnavailableError
 from flopwatch.kernels.arrays import View
 from flopwatch.kernels.gemm import choice
 from flopwatch.kernels.gemm.layout import Product
 from flopwatch.kernels.gemm.matmul import multiply
 from flopwatch.kernels.gemm.variants import Variant
-from flopwatch.workloads._base import Contender, Count, Data, Layout, Options, Params, Workload
+from flopwatch.workloads._base import (
+    Contender,
+    Count,
+    Data,
+    Layout,
+    Options,
+    Params,
+    Workload,
+    pick,
+)
 from flopwatch.workloads._user import is_user_function, user_function
 from flopwatch.workloads.shapes import parse_shapes
 
@@ -59,19 +68,19 @@ class GemmWorkload(Workload):
 
     def cases(self, options: Options, device: str) -> list[Params]:
         on_cpu = device == "cpu"
-        wanted = options.dtypes
-        if wanted is None:
-            wanted = "float32" if on_cpu else "float32,float16"
-        dtypes = list(dict.fromkeys(word.strip().lower() for word in wanted.split(",")))
-        for dtype in dtypes:
-            if dtype not in DTYPES:
-                raise InputError(f"--dtype: {dtype!r} is unknown; choose from {', '.join(DTYPES)}.")
+        usual = ["float32"] if on_cpu else ["float32", "float16"]
+        dtypes = pick(options.dtypes, "--dtype", DTYPES, usual)
         default = _CPU_SHAPES if on_cpu else _GPU_SHAPES
         shapes = parse_shapes(default if options.shapes is None else options.shapes)
         return [{**shape._asdict(), "dtype": dtype} for shape in shapes for dtype in dtypes]
 
     def backends(self, device: str) -> Sequence[str]:
-        return ("numpy", "torch") if device == "cpu" else ("flopwatch", "torch", "cupy")
+        # On a GPU, JAX and TensorFlow are only further routes to cuBLAS.
+        return (
+            ("numpy", "torch", "jax", "tensorflow")
+            if device == "cpu"
+            else ("flopwatch", "torch", "cupy")
+        )
 
     def layouts(self, params: Params) -> tuple[list[Layout], list[Layout]]:
         m, n, k, op, dtype = Gemm(**params)
@@ -92,7 +101,9 @@ class GemmWorkload(Workload):
         library.require(device)
         function = library.matmul(case, device)
         if backend == "flopwatch":
-            return _own_contender(function, case, choice.choose(*self._product(params, device)))
+            return _own_contender(
+                function, case, choice.choose(product_of(params), gpu_index(device) or 0)
+            )
         return Contender(library, _binder(library, function, case.op), not library.writes_out)
 
     def judge(
@@ -108,26 +119,24 @@ class GemmWorkload(Workload):
         return [params | {size: min(params[size], cap) for size in "mnk"} for cap in caps]
 
     def variants(self, params: Params, device: str) -> list[Contender]:
-        product, index = self._product(params, device)
+        product, index = product_of(params), gpu_index(device) or 0
         variants = choice.available(product, index)
         choice.build_ahead(product, index, variants)
         case = Gemm(**params)
         return [_own_contender(functools.partial(multiply, variant=v), case, v) for v in variants]
 
     def keep(self, params: Params, device: str, variant: str) -> None:
-        choice.keep(*self._product(params, device), variant)
+        choice.keep(product_of(params), gpu_index(device) or 0, variant)
 
-    def _product(self, params: Params, device: str) -> tuple[Product, int]:
-        """The case as our kernels see it."""
-        inputs, outputs = self.layouts(params)
-        index = gpu_index(device) or 0
-        views = []
-        for (shape, dtype), letter in zip(inputs + outputs, params["op"] + "N", strict=True):
-            order = -1 if letter == "T" else 1
-            views.append(
-                View(0, shape[::order], (shape[1], 1)[::order], dtype, itemsize(dtype), index)
-            )
-        return Product.of(*views), index
+
+def product_of(params: Params) -> Product:
+    """A case as our kernels see it."""
+    inputs, outputs = WORKLOAD.layouts(params)
+    views = []
+    for (shape, dtype), letter in zip(inputs + outputs, params["op"] + "N", strict=True):
+        order = -1 if letter == "T" else 1
+        views.append(View(0, shape[::order], (shape[1], 1)[::order], dtype, itemsize(dtype), 0))
+    return Product.of(*views)
 
 
 def _own_contender(function: Callable[..., Any], case: Gemm, variant: Variant) -> Contender:

@@ -1,24 +1,25 @@
 """Which variant computes a product: the one that tuning kept, or else the one estimated best."""
 
+import functools
 import os
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 
+from flopwatch.devices import cuda
 from flopwatch.devices.cpu import cpu
 from flopwatch.devices.gpu import gpu
 from flopwatch.errors import InputError, UnavailableError
-from flopwatch.kernels import nvrtc, store
-from flopwatch.kernels.gemm.estimate import estimate
+from flopwatch.kernels import choices, nvrtc
+from flopwatch.kernels.gemm.candidates import candidates
+from flopwatch.kernels.gemm.estimate import COSTS, demands, estimate
 from flopwatch.kernels.gemm.layout import Product
-from flopwatch.kernels.gemm.variants import Kernel, Variant, candidates
-
-_kept: dict[str, str] = {}  # this process's choices, which hold even if the cache is read-only
-_changes = 0
+from flopwatch.kernels.gemm.variants import SM_SHARED, Kernel, Variant, pack_source
+from flopwatch.kernels.launch import Launch, load
 
 
 def epoch() -> tuple[int, str | None]:
     """Changes whenever `choose` might answer differently."""
-    return _changes, os.environ.get("FLOPWATCH_GEMM")
+    return choices.changes(), os.environ.get("FLOPWATCH_GEMM")
 
 
 def available(product: Product, device: int) -> list[Variant]:
@@ -33,18 +34,34 @@ def available(product: Product, device: int) -> list[Variant]:
 
 def choose(product: Product, device: int) -> Variant:
     variants = available(product, device)
-    key = _key(product, device)
-    name = _kept.get(key) or (store.get("choices", key) or b"").decode()
+    name = choices.kept(_key(product, device))
     tuned = next((variant for variant in variants if variant.name == name), None)
-    return tuned or min(variants, key=lambda v: estimate(Kernel.of(v, product), gpu(device)))
+    if tuned or len(variants) == 1:
+        return tuned or variants[0]
+    card = gpu(device)
+    if not variants[0].hopper:  # the large tile, if there is one for every SM
+        down, across = Kernel.of(variants[0], product).tiles
+        return variants[0] if down * across >= card.sms else variants[-1]
+    room = functools.partial(blocks_at_once, device)
+    costs = COSTS[product.itemsize]
+    return min(variants, key=lambda v: estimate(demands(Kernel.of(v, product), card, room), costs))
+
+
+@functools.cache
+def blocks_at_once(device: int, cluster: int, residents: int) -> int:
+    """How many blocks run together in clusters of this size, if `residents` fit on an SM."""
+    if cluster == 1:
+        return gpu(device).sms * residents
+    function = load(pack_source("float32"), "flopwatch_gemm_gather_rows", device, roomy=True)
+    shared = SM_SHARED // residents - 2048
+    with cuda.preparing(device):
+        trial = Launch(function, (cluster,), 128, [], shared=shared, cluster=cluster)
+        return max(trial.clusters_at_once(), 1) * cluster
 
 
 def keep(product: Product, device: int, name: str) -> None:
     """Use this variant for this layout on this model of card, in every process from now on."""
-    global _changes
-    _changes += 1
-    _kept[_key(product, device)] = name
-    store.put("choices", _key(product, device), name.encode())
+    choices.keep(_key(product, device), name)
 
 
 def build_ahead(product: Product, device: int, variants: Iterable[Variant]) -> None:

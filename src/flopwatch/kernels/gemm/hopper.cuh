@@ -6,6 +6,13 @@ struct alignas(64) TensorMap {
     u64 opaque[16];
 };
 
+// True in one lane of a converged warp. Unlike `lane == 0`, it tells the compiler so.
+INLINE bool elected() {
+    u32 chosen;
+    asm volatile("{ .reg .pred one; elect.sync _|one, 0xffffffff; selp.u32 %0, 1, 0, one; }" : "=r"(chosen));
+    return chosen;
+}
+
 // ---- Clusters
 
 INLINE u32 cluster_rank() {

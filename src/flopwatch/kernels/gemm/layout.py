@@ -52,12 +52,18 @@ class Product(NamedTuple):
         return ceil_div(self.k * self.itemsize, LINE)
 
     @property
+    def d_along_p(self) -> bool:
+        """Is p the axis along which D is stored?"""
+        return abs(self.d_strides[0]) < abs(self.d_strides[1])
+
+    @property
     def store_width(self) -> int:
-        """How many elements one aligned store along q may write."""
-        if self.d_strides[1] != 1:
-            return 1
+        """How many elements one aligned store along that axis may write."""
+        (between, within), length = self.d_strides, self.y.rows
+        if self.d_along_p:
+            between, within, length = within, between, self.x.rows
         size = self.itemsize
-        return math.gcd(16 // size, self.d_offset // size, self.d_strides[0], self.y.rows)
+        return math.gcd(16 // size, self.d_offset // size, between, length) if within == 1 else 1
 
     def k_major(self, operand: Operand) -> bool:
         """Is the operand to be read along k?"""
@@ -70,6 +76,15 @@ class Product(NamedTuple):
         if self.k_major(operand):
             return operand.rows, self.k, operand.row_stride, operand.k_stride
         return self.k, operand.rows, operand.k_stride, operand.row_stride
+
+    def packed(self, operand: Operand, *, split: bool) -> tuple[int, int]:
+        """The runs in a packed copy of the operand, and the stride between them."""
+        if split:  # high and low parts, k-major
+            return operand.rows, 2 * self.steps * LINE // self.itemsize
+        count, length, _between, _within = self.runs(operand)
+        # Long runs start on a cache line, so that no load straddles two.
+        unit = (LINE if length * self.itemsize > 4 * LINE else 16) // self.itemsize
+        return count, ceil_div(length, unit) * unit
 
     def aligned(self, operand: Operand) -> bool:
         """Can it be loaded in 16-byte pieces where it lies?"""

@@ -1,7 +1,7 @@
 // Any card from sm_80: `cp.async` fills a ring of swizzled tiles and `mma.sync` multiplies them.
 //
 // Macros from the host: TILE_P, TILE_Q, X_K_MAJOR, Y_K_MAJOR. Operands are 16-byte aligned.
-#include "problem.cuh"
+#include "store.cuh"
 #if ELEMENT == FLOAT32
 #include "tf32x3.cuh"
 #endif
@@ -76,7 +76,7 @@ INLINE void multiply(Sums& sums, const u32* x, const u32* y) {
 extern "C" __global__ void __launch_bounds__(THREADS, 1) flopwatch_gemm_mma(const __grid_constant__ Problem problem) {
     extern __shared__ __align__(128) unsigned char shared[];
     const u32 base = shared_address(shared);
-    const int warp = threadIdx.x / 32, lane = threadIdx.x % 32;
+    const int warp = threadIdx.x / 32;
     const int warp_p = warp / (TILE_Q / WARP_Q) * WARP_P, warp_q = warp % (TILE_Q / WARP_Q) * WARP_Q;
 
     // Pick the tile, band by band, so that blocks in flight share operands in L2.
@@ -141,12 +141,6 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1) flopwatch_gemm_mma(cons
     }
 
     // Store.
-    const int first_p = p + warp_p + lane / 4, first_q = q + warp_q + lane % 4 * 2;
 #pragma unroll
-    for (int i = 0; i < DOWN * ACROSS; ++i) store_fragment(problem, first_p + i / ACROSS * 16, first_q + i % ACROSS * 8, sums + 4 * i);
-#if ELEMENT == FLOAT32
-    if (all_finite<DOWN * ACROSS * 4>(sums)) return;
-#pragma unroll 1
-    for (int i = 0; i < DOWN * ACROSS; ++i) mend_fragment(problem, first_p + i / ACROSS * 16, first_q + i % ACROSS * 8);
-#endif
+    for (int i = 0; i < DOWN; ++i) store_fragments<ACROSS>(problem, p + warp_p + 16 * i, q + warp_q, sums + 4 * ACROSS * i);
 }

@@ -10,7 +10,7 @@ struct Packing {
     int interleave;
 };
 
-constexpr int THREADS = 256;
+constexpr int THREADS = 256, PIECE = 16 / sizeof(Element);
 
 // On Hopper the multiplying kernel may start now, and wait when it needs our output.
 INLINE void let_next_kernel_start() {
@@ -34,36 +34,44 @@ INLINE uint4 load_unaligned(const Element* from) {
     return make_uint4(words[0], words[1], words[2], words[3]);
 }
 
-// Gives every row a 16-byte boundary. Each thread moves the same 16 bytes of four rows.
-extern "C" __global__ void __launch_bounds__(THREADS) flopwatch_gemm_align_rows(const Packing job) {
-    constexpr int PIECE = 16 / sizeof(Element), ROWS = 4;
-    let_next_kernel_start();
-    const u32 per_row = ceil_div(job.columns, PIECE);
-    const u64 index = u64(blockIdx.x) * THREADS + threadIdx.x;
-    const i64 first_row = index / per_row * ROWS;
-    const int column = index % per_row * PIECE;
-    const bool interior = job.column_stride == 1 && column > 0 && column + 2 * PIECE <= job.columns;
+// Copies 16 bytes of a row, element by element. Its last element also fills the row's padding.
+INLINE void gather_piece(const Packing& job, i64 row, int column) {
+    alignas(16) Element parts[PIECE];
+#pragma unroll
+    for (int j = 0; j < PIECE; ++j) parts[j] = job.from[row * job.row_stride + min(column + j, job.columns - 1) * job.column_stride];
+    *reinterpret_cast<uint4*>(job.to + row * job.packed_stride + column) = *reinterpret_cast<uint4*>(parts);
+}
 
-    union {
-        uint4 whole;
-        Element parts[PIECE];
-    } pieces[ROWS];
-    const auto source = [&](int i) {
-        return job.from + min(first_row + i, job.rows - 1ll) * job.row_stride + column * job.column_stride;
-    };
-    if (interior) {
-#pragma unroll
-        for (int i = 0; i < ROWS; ++i) pieces[i].whole = load_unaligned(source(i));
-    } else {
-#pragma unroll
-        for (int i = 0; i < ROWS; ++i)
-#pragma unroll
-            for (int j = 0; j < PIECE; ++j) pieces[i].parts[j] = column + j < job.columns ? source(i)[j * job.column_stride] : 0;
+// Gives every row of a small or strided operand a 16-byte boundary, in one trip to memory.
+extern "C" __global__ void __launch_bounds__(THREADS) flopwatch_gemm_gather_rows(const Packing job) {
+    let_next_kernel_start();
+    const int column = (blockIdx.x * blockDim.x + threadIdx.x) * PIECE;
+    if (column >= job.columns) return;
+#pragma unroll 1
+    for (int row = blockIdx.y * blockDim.y + threadIdx.y; row < job.rows; row += gridDim.y * blockDim.y)
+        gather_piece(job, row, column);
+}
+
+// The same for a large operand with contiguous rows. Each thread moves 16 bytes of two rows. What
+// lands in a row's padding does not matter, as long as it was read from within the operand.
+extern "C" __global__ void __launch_bounds__(THREADS) flopwatch_gemm_align_rows(const Packing job) {
+    let_next_kernel_start();
+    const int column = (blockIdx.x * blockDim.x + threadIdx.x) * PIECE;
+    const i64 extent = (job.rows - 1) * job.row_stride + job.columns;
+    if (column >= job.columns) return;
+#pragma unroll 1
+    for (i64 row = (blockIdx.y * blockDim.y + threadIdx.y) * 2; row < job.rows; row += gridDim.y * blockDim.y * 2) {
+        const i64 start = row * job.row_stride + column, next = start + job.row_stride;
+        if (start >= PIECE && next + 2 * PIECE <= extent && row + 1 < job.rows) {
+            const uint4 upper = load_unaligned(job.from + start), lower = load_unaligned(job.from + next);
+            Element* to = job.to + row * job.packed_stride + column;
+            *reinterpret_cast<uint4*>(to) = upper;
+            *reinterpret_cast<uint4*>(to + job.packed_stride) = lower;
+        } else {
+            gather_piece(job, row, column);
+            if (row + 1 < job.rows) gather_piece(job, row + 1, column);
+        }
     }
-#pragma unroll
-    for (int i = 0; i < ROWS; ++i)
-        if (first_row + i < job.rows)
-            *reinterpret_cast<uint4*>(job.to + (first_row + i) * job.packed_stride + column) = pieces[i].whole;
 }
 
 #if ELEMENT == FLOAT32

@@ -1,5 +1,6 @@
 // Large products on Hopper: one block for each SM walks over the tiles, so the loads of the next
 // tile and the stores of the last overlap the arithmetic of this one.
+#include "store.cuh"
 #include "wgmma.cuh"
 
 constexpr int CLUSTER = PAIR ? 2 : 1;
@@ -20,38 +21,57 @@ INLINE void for_each_tile(const Problem& problem, Visit visit) {
     }
 }
 
-// 16-bit results are parked in shared memory, and three spare warps write them out in whole rows,
-// as widely as D's alignment allows. float32 fragments fill whole sectors as they are.
+// 16-bit results are parked in shared memory in D's order, and three spare warps write them out
+// in whole runs, as widely as D's alignment allows. float32 fragments fill sectors as they are.
 constexpr int STORE_WARPS = 3;
-[[maybe_unused]] constexpr int PARKED_ROW = TILE_Q * 2 + 16;  // bytes; the padding spreads the rows over the banks
 
 #if ELEMENT != FLOAT32
+constexpr int RUNS = D_ALONG_P ? TILE_Q : TILE_P, RUN_LENGTH = D_ALONG_P ? TILE_P : TILE_Q;
+
+// A swizzle, or else padding, spreads the runs over the banks.
+INLINE u32 parked_at(int run, int element) {
+    if (D_ALONG_P) return run * RUN_LENGTH * 2 + (element * 2 ^ run % 8 * 16);
+    return run * (RUN_LENGTH * 2 + 16) + element * 2;
+}
+
+#if D_ALONG_P
+#define PARK "stmatrix.sync.aligned.m8n8.x2.trans.shared.b16"
+#else
+#define PARK "stmatrix.sync.aligned.m8n8.x2.shared.b16"
+#endif
+
 INLINE void park(u32 tile, const float* sums) {
-    const int lane = threadIdx.x % 32;
-    const u32 row = tile + (threadIdx.x / 32 * 16 + lane % 16) * PARKED_ROW + lane / 16 * 16;
+    const int lane = threadIdx.x % 32, p = threadIdx.x / 32 * 16;
+    const u32 first = tile + (D_ALONG_P ? parked_at(lane % 8, p + (lane & 8)) : parked_at(p + lane % 16, 0));
 #pragma unroll
-    for (int i = 0; i < SUMS; i += 8)
-        asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(row + 4 * i),
-                     "r"(round_pair(sums[i], sums[i + 1])), "r"(round_pair(sums[i + 2], sums[i + 3])),
-                     "r"(round_pair(sums[i + 4], sums[i + 5])), "r"(round_pair(sums[i + 6], sums[i + 7])) : "memory");
+    for (int i = 0; i < FRAGMENTS; ++i)
+        asm volatile(PARK " [%0], {%1, %2};" ::"r"(first + i * (D_ALONG_P ? parked_at(8, 0) : 16)),
+                     "r"(round_pair(sums[4 * i], sums[4 * i + 1])), "r"(round_pair(sums[4 * i + 2], sums[4 * i + 3]))
+                     : "memory");
 }
 
 template <class Piece>
 INLINE void write_parked(const Problem& problem, const unsigned char* tile, int p, int q) {
-    constexpr int WIDTH = sizeof(Piece) / sizeof(Element), BATCH = 8;
-    const int rows = min(TILE_P, problem.p - p), columns = min(TILE_Q, problem.q - q);
-    const int warp = threadIdx.x / 32 - COMPUTE_WARPS - 1;
-    for (int first = warp * BATCH; first < rows; first += STORE_WARPS * BATCH) {
+    constexpr int WIDTH = sizeof(Piece) / sizeof(Element), PER_RUN = RUN_LENGTH / WIDTH;
+    constexpr int THREADS = STORE_WARPS * 32, BATCH = 8;
+    const int runs = min(RUNS, D_ALONG_P ? problem.q - q : problem.p - p);
+    const int length = D_ALONG_P ? problem.p - p : problem.q - q;
+    const i64 between = D_ALONG_P ? problem.d_stride_q : problem.d_stride_p;
+    const i64 within = WIDTH > 1 ? 1 : D_ALONG_P ? problem.d_stride_p : problem.d_stride_q;
+    Element* corner = problem.d + p * problem.d_stride_p + q * problem.d_stride_q;
 #pragma unroll 1
-        for (int column = threadIdx.x % 32 * WIDTH; column < columns; column += 32 * WIDTH) {
-            Piece pieces[BATCH];
+    for (int first = threadIdx.x - (COMPUTE_WARPS + 1) * 32; first < runs * PER_RUN; first += BATCH * THREADS) {
+        Piece pieces[BATCH];
 #pragma unroll
-            for (int i = 0; i < BATCH; ++i)
-                pieces[i] = *reinterpret_cast<const Piece*>(tile + (first + i) * PARKED_ROW + column * 2);
-            Element* to = problem.d + (p + first) * problem.d_stride_p + (q + column) * problem.d_stride_q;
+        for (int i = 0; i < BATCH; ++i) {
+            const u32 index = min(first + i * THREADS, RUNS * PER_RUN - 1);
+            pieces[i] = *reinterpret_cast<const Piece*>(tile + parked_at(index / PER_RUN, index % PER_RUN * WIDTH));
+        }
 #pragma unroll
-            for (int i = 0; i < BATCH; ++i)
-                if (first + i < rows) *reinterpret_cast<Piece*>(to + i * problem.d_stride_p) = pieces[i];
+        for (int i = 0; i < BATCH; ++i) {
+            const u32 index = first + i * THREADS;
+            const int run = index / PER_RUN, element = index % PER_RUN * WIDTH;
+            if (run < runs && element < length) *reinterpret_cast<Piece*>(corner + run * between + element * within) = pieces[i];
         }
     }
 }
@@ -60,18 +80,18 @@ INLINE void write_parked(const Problem& problem, const unsigned char* tile, int 
 extern "C" __global__ void __launch_bounds__(TILE_P * 2 + 128, 1)
 flopwatch_gemm_persistent(const __grid_constant__ TensorMap x_map, const __grid_constant__ TensorMap y_map,
                           const __grid_constant__ Problem problem, const Schedule schedule) {
-    const int warp = __shfl_sync(~0u, threadIdx.x / 32, 0), lane = threadIdx.x % 32;
+    const int warp = __shfl_sync(~0u, threadIdx.x / 32, 0);
     Ring ring(schedule.stages);
     const u32 parked = ring.spare_barrier(0), written = ring.spare_barrier(1);
     [[maybe_unused]] u32 parity = 0;
 
     // Set up the barriers. A pair must see each other's before either loads.
-    if (warp == COMPUTE_WARPS) {
-        if (lane == 0) {
+    if (elected()) {
+        if (warp == COMPUTE_WARPS) {
             prefetch_map(x_map), prefetch_map(y_map);
             barrier_init(parked, COMPUTE_WARPS * 32), barrier_init(written, STORE_WARPS * 32);
         }
-        ring.init(lane);
+        for (int stage = warp; stage < ring.stages; stage += COMPUTE_WARPS + 4) ring.init(stage);
         publish_barriers();
     }
     __syncthreads();
@@ -79,7 +99,7 @@ flopwatch_gemm_persistent(const __grid_constant__ TensorMap x_map, const __grid_
 
     if (warp >= COMPUTE_WARPS) {
         give_registers();
-        if (warp == COMPUTE_WARPS && lane == 0) {
+        if (warp == COMPUTE_WARPS && elected()) {
             // Load.
             wait_for_packing();
             Loader loader{ring, x_map, y_map};

@@ -12,6 +12,8 @@ from flopwatch.kernels.gemm.layout import LINE, Operand, Product, ceil_div
 from flopwatch.kernels.gemm.variants import Kernel, pack_source
 from flopwatch.kernels.launch import Launch, load
 
+_GATHERED_PIECES = 2**17  # up to this many 16-byte pieces, packing is a matter of latency
+
 
 def _struct(pointers: str, longs: str, ints: str) -> Any:
     groups = ((pointers, ctypes.c_void_p), (longs, ctypes.c_int64), (ints, ctypes.c_int32))
@@ -28,28 +30,27 @@ class _Packer:
     """Copies an operand to scratch memory. `product` and `operand` describe the copy."""
 
     def __init__(self, kernel: Kernel, operand: Operand, device: int, *, split: bool) -> None:
-        product = kernel.product
+        product = self.product = kernel.product
+        rows, stride = product.packed(operand, split=split)
         if split:
-            rows, columns, strides = operand.rows, product.k, (operand.row_stride, operand.k_stride)
-            stride = 2 * product.steps * 32
-            name, blocks = "split_rows", ceil_div(rows, 32) * product.steps
-            self.operand = Operand(rows, stride, 1, 0)
-            self.product = product._replace(k=stride)
+            columns, strides = product.k, (operand.row_stride, operand.k_stride)
+            self.product, self.operand = product._replace(k=stride), Operand(rows, stride, 1, 0)
+            name, grid, block = "split_rows", [ceil_div(rows, 32) * product.steps], [256]
         else:
-            rows, columns, between, within = product.runs(operand)
+            _count, columns, between, within = product.runs(operand)
             strides = (between, within)
-            pieces = ceil_div(columns * product.itemsize, 16)
-            # Long rows start on a cache line, so that no box straddles two.
-            stride = (ceil_div(pieces, 8) * 8 if pieces > 32 else pieces) * 16 // product.itemsize
-            name, blocks = "align_rows", ceil_div(ceil_div(rows, 4) * pieces, 256)
             packed = (stride, 1) if product.k_major(operand) else (1, stride)
             self.operand = Operand(operand.rows, *packed, 0)
-            self.product = product
-        self.bytes = ceil_div(rows * stride * product.itemsize, 256) * 256
+            pieces = ceil_div(columns * product.itemsize, 16)
+            across = min(32, 1 << (pieces - 1).bit_length())
+            streamed = within == 1 and between > 0 and rows * pieces > _GATHERED_PIECES
+            name, block = "align_rows" if streamed else "gather_rows", [across, 256 // across]
+            down = ceil_div(rows, block[1] * (2 if streamed else 1))
+            grid = [ceil_div(pieces, across), min(down, 65535)]
         self._job = Packing(0, 0, *strides, stride, rows, columns, not kernel.x_k_major)
         # Roomy like the kernel that follows: an SM cannot run two shared-memory settings at once.
         function = load(pack_source(product.dtype), f"flopwatch_gemm_{name}", device, roomy=True)
-        self._launch = Launch(function, (blocks,), 256, [self._job])
+        self._launch = Launch(function, grid, block, [self._job])
 
     def __call__(self, source: int, to: int, stream: int) -> int:
         self._job.source, self._job.to = source, to
@@ -77,7 +78,7 @@ class _TensorMap:
             [cu.cuuint32_t(1), cu.cuuint32_t(1)],
             cu.CUtensorMapInterleave.CU_TENSOR_MAP_INTERLEAVE_NONE,
             cu.CUtensorMapSwizzle.CU_TENSOR_MAP_SWIZZLE_128B,
-            cu.CUtensorMapL2promotion(PROMOTION),
+            cu.CUtensorMapL2promotion.CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
             cu.CUtensorMapFloatOOBfill.CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE,
         )
         room = (ctypes.c_char * 256)()
@@ -87,9 +88,6 @@ class _TensorMap:
 
     def point_at(self, address: int) -> None:
         check(self._cu.cuTensorMapReplaceAddress(self._map, address))
-
-
-PROMOTION = 2
 
 
 class Plan:
@@ -108,11 +106,10 @@ class Plan:
         if kernel.packs_y:
             self._pack_y = _Packer(kernel, y, device, split=kernel.splits_y)
             y, y_product = self._pack_y.operand, self._pack_y.product
-        self._y_place = self._pack_x.bytes if self._pack_x else 0
-        self.scratch_bytes = self._y_place + (self._pack_y.bytes if self._pack_y else 0)
+        self._y_place, self.scratch_bytes = kernel.scratch_bytes[0], sum(kernel.scratch_bytes)
         self._pool = scratch.pool(device) if self.scratch_bytes else None
 
-        # Hopper's kernels load through tensor maps, and keep the originals for `mend_fragment`.
+        # Hopper's kernels load through tensor maps, and keep the originals for `mend`.
         seen_x, seen_y = (product.x, product.y) if variant.hopper else (x, y)
         strides = (*seen_x[1:3], *seen_y[1:3], *product.d_strides)
         self._problem = Problem(0, 0, 0, *strides, x.rows, y.rows, product.k, product.store_width)
@@ -165,7 +162,7 @@ def _grid(kernel: Kernel, sms: int) -> tuple[int, ...]:
     variant = kernel.variant
     down, across = kernel.tiles
     if variant.strategy == "split":
-        return variant.splits, down, across
+        return variant.splits, across, down
     if variant.strategy == "persistent":
         return (min(down * across, sms // variant.cluster) * variant.cluster,)
     return (down * across,)

@@ -37,7 +37,7 @@ struct Problem {
     Element* d;
     i64 x_stride_p, x_stride_k, y_stride_q, y_stride_k, d_stride_p, d_stride_q;
     int p, q, k;
-    int store_width;  // elements that one aligned store along q may write
+    int store_width;  // elements that one aligned store along D's rows or columns may write
 };
 
 INLINE int ceil_div(int a, int b) { return (a + b - 1) / b; }
@@ -77,23 +77,3 @@ INLINE float widen(Element value) {
     return wide;
 }
 #endif
-
-// ---- Stores
-
-// A tensor-core result comes in 16 x 8 fragments. A lane holds four values of each: two
-// neighbours in row `p` from column `q` on, and the two that are eight rows below.
-INLINE void store_fragment(const Problem& problem, int p, int q, const float* values) {
-    Element* first = problem.d + p * problem.d_stride_p + q * problem.d_stride_q;
-#pragma unroll
-    for (int half = 0; half < 2; ++half) {
-        Element* to = first + half * 8 * problem.d_stride_p;
-        const bool inside = p + half * 8 < problem.p && q < problem.q;
-        const auto pair = round_pair(values[2 * half], values[2 * half + 1]);
-        if (problem.store_width > 1) {
-            if (inside) *reinterpret_cast<decltype(round_pair(0, 0))*>(to) = pair;
-        } else {
-            if (inside) to[0] = round_one(values[2 * half]);
-            if (inside && q + 1 < problem.q) to[problem.d_stride_q] = round_one(values[2 * half + 1]);
-        }
-    }
-}

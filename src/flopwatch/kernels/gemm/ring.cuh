@@ -23,7 +23,7 @@ constexpr int X_BYTES = tile_bytes(TILE_P, X_K_MAJOR);
 constexpr int Y_BYTES = tile_bytes(TILE_Q, Y_K_MAJOR);
 constexpr int STAGE_BYTES = X_BYTES + Y_PARTS * Y_BYTES;
 
-// Mirrored by `Schedule` in plan.py.
+// Mirrored in plan.py.
 struct Schedule {
     int stages;
     int steps;  // steps of TILE_K that one block takes for one tile
@@ -53,12 +53,9 @@ struct Ring {
         if (++stage == stages) stage = 0, parity ^= 1;
     }
 
-    // Called by a whole warp.
-    INLINE void init(int lane) const {
-        if (lane < stages) {
-            barrier_init(full(lane), 1);
-            barrier_init(empty(lane), COMPUTE_WARPS * (PAIR ? 2 : 1));
-        }
+    INLINE void init(int index) const {
+        barrier_init(full(index), 1);
+        barrier_init(empty(index), COMPUTE_WARPS * (PAIR ? 2 : 1));
     }
 
     // Each computing warp hands a stage back to every block that writes into it.
@@ -102,6 +99,7 @@ struct Loader {
     }
 
     INLINE void load_steps(int p, int q, int first, int end) {
+#pragma unroll 1
         for (int step = first; step < end; ++step, ring.advance()) {
             barrier_wait(ring.empty(ring.stage), ring.parity ^ 1);
             load_x(ring.stage, p, step);

@@ -1,83 +1,97 @@
-// Skinny products on Hopper, which have too few tiles to occupy the SMs: a cluster shares one
-// tile, each block takes a range of k, and they add up through each other's shared memory.
-// The order of that sum is fixed, so the same inputs give the same bits.
+// Skinny products on Hopper: each block takes one tile. Where that would leave SMs idle, a cluster
+// shares the tile, each block takes a range of k, and they add up through each other's shared
+// memory. The order of that sum is fixed, so the same inputs give the same bits.
 //
-// The grid is (blocks in a cluster, tiles along p, tiles along q).
+// Macro from the host: SPLITS, the blocks in a cluster. The grid is (SPLITS, tiles along q, along p).
+#include "store.cuh"
 #include "wgmma.cuh"
 
+constexpr int WARPS = COMPUTE_WARPS + (REBALANCE ? 4 : 1);
 constexpr int FRAGMENT_BYTES = 32 * sizeof(float4);
 constexpr int TILE_FRAGMENTS = COMPUTE_WARPS * FRAGMENTS;
 
-// X is the large operand. It starts to stream in while a small Y is still being packed.
-INLINE void load(Loader loader, const Schedule& schedule, int p, int q, int first, int steps) {
-    if (schedule.x_packed) wait_for_packing();
-    const int early = schedule.y_packed ? min(steps, schedule.stages) : 0;
-    if (early) {
-        for (int i = 0; i < early; ++i) loader.load_x(i, p, first + i);
-        wait_for_packing();
-        for (int i = 0; i < early; ++i, loader.ring.advance()) loader.load_y(i, q, first + i);
+// Fragment f of the tile belongs to block f % SPLITS, which has a slot for it from every block.
+INLINE u32 slot(u32 fragment, u32 sender) { return (fragment / SPLITS * SPLITS + sender) * FRAGMENT_BYTES; }
+
+INLINE void add_up_and_store(const Problem& problem, const Ring& ring, int warp, int p, int q, const float* sums) {
+    const u32 rank = blockIdx.x, first = warp * FRAGMENTS, delivered = ring.spare_barrier(0);
+    const u32 inbox = ring.epilogue_offset() + threadIdx.x % 32 * sizeof(float4);
+
+    // Send each fragment to its owner.
+#pragma unroll
+    for (int i = 0; i < FRAGMENTS; ++i) {
+        const u32 owner = (first + i) % SPLITS, place = inbox + slot(first + i, rank);
+        const float* four = sums + 4 * i;
+        if (owner == rank) *reinterpret_cast<float4*>(shared + place) = make_float4(four[0], four[1], four[2], four[3]);
+        else send_four(in_block(ring.base + place, owner), four, in_block(delivered, owner));
     }
-    loader.load_steps(p, q, first + early, first + steps);
+
+    // Add up the ones that this warp kept.
+    constexpr int MOST = (FRAGMENTS + SPLITS - 1) / SPLITS;
+    const int lead = (rank + SPLITS - first % SPLITS) % SPLITS, count = (FRAGMENTS - lead + SPLITS - 1) / SPLITS;
+    if (count == 0) return;
+    float totals[4 * MOST] = {};
+    barrier_wait(delivered, 0);
+#pragma unroll
+    for (int i = 0; i < MOST; ++i) {
+        const u32 fragment = first + lead + min(i, count - 1) * SPLITS;
+#pragma unroll
+        for (int sender = 0; sender < SPLITS; ++sender) {
+            const auto part = *reinterpret_cast<const float4*>(shared + inbox + slot(fragment, sender));
+            totals[4 * i] += part.x, totals[4 * i + 1] += part.y, totals[4 * i + 2] += part.z, totals[4 * i + 3] += part.w;
+        }
+    }
+    store_fragments<MOST, 8 * SPLITS>(problem, p, q + 8 * lead, totals, count);
 }
 
-extern "C" __global__ void __launch_bounds__(TILE_P * 2 + (REBALANCE ? 128 : 32), 1)
+extern "C" __global__ void __launch_bounds__(WARPS * 32, 1)
 flopwatch_gemm_split(const __grid_constant__ TensorMap x_map, const __grid_constant__ TensorMap y_map,
                      const __grid_constant__ Problem problem, const Schedule schedule) {
-    const int warp = __shfl_sync(~0u, threadIdx.x / 32, 0), lane = threadIdx.x % 32;
-    const u32 splits = gridDim.x, rank = blockIdx.x;
-    const int p = blockIdx.y * TILE_P, q = blockIdx.z * TILE_Q;
-    const int first = rank * schedule.steps, steps = min(schedule.steps, ceil_div(problem.k, TILE_K) - first);
+    const int warp = __shfl_sync(~0u, threadIdx.x / 32, 0);
+    const int p = blockIdx.z * TILE_P, q = blockIdx.y * TILE_Q, first = blockIdx.x * schedule.steps;
+    const int steps = min(schedule.steps, ceil_div(problem.k, TILE_K) - first), lap = min(steps, schedule.stages);
     Ring ring(schedule.stages);
-    const u32 delivered = ring.spare_barrier(0);
+    Loader loader{ring, x_map, y_map};
 
-    // Set up the barriers. Peers need them only at the end, so nobody waits for the cluster yet.
-    if (warp == COMPUTE_WARPS) {
-        if (lane == 0) prefetch_map(x_map), prefetch_map(y_map), barrier_init(delivered, 1);
-        ring.init(lane);
-        publish_barriers();
+    // All warps share the first lap of the ring, to get the loads going. X is the large operand,
+    // and starts to stream in while a small Y is still being packed.
+    if (elected()) {
+        prefetch_map(x_map), prefetch_map(y_map);
+        if (schedule.x_packed) wait_for_packing();
+#pragma unroll 1
+        for (int stage = warp; stage < lap; stage += WARPS) {
+            ring.init(stage);
+            loader.load_x(stage, p, first + stage);
+            if (!schedule.y_packed) loader.load_y(stage, q, first + stage);
+        }
+        if (SPLITS > 1 && warp == COMPUTE_WARPS) {
+            const int owned = (TILE_FRAGMENTS - blockIdx.x + SPLITS - 1) / SPLITS;
+            barrier_init(ring.spare_barrier(0), 1);
+            barrier_expect(ring.spare_barrier(0), owned * (SPLITS - 1) * FRAGMENT_BYTES);
+            publish_barriers();
+        }
     }
     __syncthreads();
-    if (splits > 1) cluster_arrive();
+    if (SPLITS > 1) cluster_arrive();
+    if (schedule.y_packed && elected()) {
+        wait_for_packing();
+#pragma unroll 1
+        for (int stage = warp; stage < lap; stage += WARPS) loader.load_y(stage, q, first + stage);
+    }
+    __syncwarp();
 
     if (warp >= COMPUTE_WARPS) {
+        // Load the rest.
         give_registers();
-        if (warp == COMPUTE_WARPS && lane == 0) load(Loader{ring, x_map, y_map}, schedule, p, q, first, steps);
+        loader.ring.parity = 1;
+        if (warp == COMPUTE_WARPS && elected()) loader.load_steps(p, q, first + lap, first + steps);
     } else {
+        // Multiply, once the peers can take what we shall send.
         take_registers();
-        // Fragment f belongs to block f % splits, which has a slot for it from every block.
-        const int owned = (TILE_FRAGMENTS - rank + splits - 1) / splits;
-        u32 slot = warp * FRAGMENTS / splits, owner = warp * FRAGMENTS % splits;
-        if (splits > 1) {
-            if (threadIdx.x == 0) barrier_expect(delivered, owned * splits * FRAGMENT_BYTES);
-            cluster_wait();
-        }
-
-        // Multiply.
+        if (SPLITS > 1) cluster_wait();
         float sums[SUMS];
         multiply(ring, steps, sums);
-        if (splits == 1) return store_fragments<FRAGMENTS>(problem, p + warp * 16, q, sums);
-
-        // Send each fragment to its owner.
-        const int inbox = ring.epilogue_offset() + lane * sizeof(float4);
-#pragma unroll
-        for (int i = 0; i < FRAGMENTS; ++i) {
-            const u32 to = ring.base + inbox + (slot * splits + rank) * FRAGMENT_BYTES;
-            send_four(in_block(to, owner), sums + 4 * i, in_block(delivered, owner));
-            if (++owner == splits) owner = 0, ++slot;
-        }
-
-        // Add up and store our own.
-        barrier_wait(delivered, 0);
-        for (int mine = warp; mine < owned; mine += COMPUTE_WARPS) {
-            float total[4] = {};
-#pragma unroll
-            for (int from = 0; from < 8; ++from) {
-                if (from >= splits) break;
-                const auto part = *reinterpret_cast<const float4*>(shared + inbox + (mine * splits + from) * FRAGMENT_BYTES);
-                total[0] += part.x, total[1] += part.y, total[2] += part.z, total[3] += part.w;
-            }
-            const int fragment = mine * splits + rank;
-            store_fragments<1>(problem, p + fragment / FRAGMENTS * 16, q + fragment % FRAGMENTS * 8, total);
-        }
+        if (SPLITS > 1) add_up_and_store(problem, ring, warp, p + warp * 16, q, sums);
+        else store_fragments<FRAGMENTS>(problem, p + warp * 16, q, sums);
     }
 }

@@ -1,18 +1,14 @@
 """The ways in which a product can be computed, and the source and launch shape of each."""
 
-from collections.abc import Iterator
 from typing import NamedTuple
 
-from flopwatch.kernels.gemm.layout import LINE, Product, ceil_div
+from flopwatch.kernels.gemm.layout import LINE, Operand, Product, ceil_div
 from flopwatch.kernels.nvrtc import Source
 
-SHALLOW = 64
-"""Below this k, only the plain kernel is used."""
-_SM_SHARED = 228 * 1024  # on Hopper; the driver keeps 1 KB of it for each block
+SM_SHARED = 228 * 1024  # on Hopper; the driver keeps 1 KB of it for each block
 _BARRIERS = 1024
+_PACKING_BLOCKS = 11 * 1024  # room for two, or the multiplying blocks could not start beside them
 _MOST_STAGES = 32
-_NARROW_TILES = (8, 16, 32, 40, 48, 64, 96, 128)
-_WIDE_TILES = (128, 160, 176, 192, 208, 224, 256)
 
 
 class Variant(NamedTuple):
@@ -73,6 +69,17 @@ class Kernel(NamedTuple):
         return self.splits_y or not (plain or self.product.aligned(self.product.y))
 
     @property
+    def scratch_bytes(self) -> tuple[int, int]:
+        """For the packed X and the packed Y."""
+
+        def size(operand: Operand, *, split: bool) -> int:
+            runs, stride = self.product.packed(operand, split=split)
+            return ceil_div(runs * stride * self.product.itemsize, LINE) * LINE
+
+        x = size(self.product.x, split=False) if self.packs_x else 0
+        return x, size(self.product.y, split=self.splits_y) if self.packs_y else 0
+
+    @property
     def x_k_major(self) -> bool:
         return self.product.k_major(self.product.x)
 
@@ -113,7 +120,7 @@ class Kernel(NamedTuple):
     def epilogue_bytes(self) -> int:
         variant = self.variant
         if variant.strategy == "persistent" and not self.splits_y:
-            return variant.tile_p * (variant.tile_q * 2 + 16)
+            return variant.tile_p * (variant.tile_q * 2 + (0 if self.product.d_along_p else 16))
         if variant.splits > 1:
             fragments = variant.tile_p // 16 * (variant.tile_q // 8)
             return ceil_div(fragments, variant.splits) * variant.splits * 512
@@ -121,7 +128,9 @@ class Kernel(NamedTuple):
 
     @property
     def stages(self) -> int:
-        room = _SM_SHARED // self.variant.residents - 1024 - _BARRIERS - self.epilogue_bytes
+        overlaps_packing = self.variant.strategy == "split" and self.packs_y
+        shared = SM_SHARED - _PACKING_BLOCKS * overlaps_packing
+        room = shared // self.variant.residents - 1024 - _BARRIERS - self.epilogue_bytes
         most = max(3, self.steps) if self.variant.strategy == "split" else _MOST_STAGES
         return min(room // self.stage_bytes, most, _MOST_STAGES)
 
@@ -141,7 +150,11 @@ class Kernel(NamedTuple):
                 "TILE_Q": variant.tile_q,
                 "X_K_MAJOR": int(self.x_k_major),
                 "Y_K_MAJOR": int(self.y_k_major),
+                "D_ALONG_P": int(self.product.d_along_p),
+                "D_WIDE": int(self.product.store_width * self.product.itemsize >= 8),
             }
+        if variant.strategy == "split":
+            macros["SPLITS"] = variant.splits
         if variant.hopper:
             macros["PAIR"] = f"SHARE_{variant.pair.upper()}" if variant.pair else "UNPAIRED"
             macros |= _register_lists(variant.tile_q // 2)
@@ -158,52 +171,3 @@ def _register_lists(sums: int) -> dict[str, object]:
         "SUM_OPERANDS(array)": ", ".join(f'"+f"(array[{i}])' for i in range(sums)),
         **{f"IN{i}": f'"%{sums + i}"' for i in range(6)},
     }
-
-
-def candidates(product: Product, sms: int, *, hopper: bool) -> list[Variant]:
-    """Every variant worth trying on a product."""
-    if product.k < SHALLOW:
-        return [Variant("plain", 64, 64)]
-    if not hopper:
-        return [
-            Variant("mma", 128, 64 if product.dtype == "float32" else 128),
-            Variant("mma", 64, 64),
-        ]
-    found = [*_split_variants(product, sms), *_persistent_variants(product, sms)]
-    return [variant for variant in found if Kernel.of(variant, product).stages >= 3]
-
-
-def _split_variants(product: Product, sms: int) -> Iterator[Variant]:
-    short, long = sorted((product.x.rows, product.y.rows))
-    swap = product.x.rows < product.y.rows
-    widest = next((tile for tile in _NARROW_TILES if tile >= short), 128)
-    for tile_q in {widest, 64} if widest == 128 else {widest}:
-        for tile_p in (64, 128):
-            tiles = ceil_div(long, tile_p) * ceil_div(short, tile_q)
-            for splits in range(1, 9):
-                blocks = tiles * splits
-                last_is_idle = ceil_div(product.steps, splits) * (splits - 1) >= product.steps
-                too_few = blocks < sms / 3 and splits < min(8, product.steps // 4)
-                if last_is_idle or too_few or blocks > 3 * sms:
-                    continue
-                for residents in (1, 2, 3):
-                    if (residents - 1) * sms * 0.75 < blocks <= residents * sms:
-                        yield Variant("split", tile_p, tile_q, swap, "", splits, residents)
-
-
-def _persistent_variants(product: Product, sms: int) -> Iterator[Variant]:
-    if product.dtype == "float32":
-        swaps, widths = {False, True}, [112, 128]
-    else:
-        swaps, widths = {abs(product.d_strides[0]) < abs(product.d_strides[1])}, [*_WIDE_TILES]
-    short = min(product.x.rows, product.y.rows)
-    if ceil_div(product.x.rows, 128) * ceil_div(product.y.rows, 128) < sms / 2:
-        return
-    if short <= 64:
-        swap = product.x.rows < product.y.rows
-        yield Variant("persistent", 128, ceil_div(short, 16) * 16, swap)
-        return
-    for swap in sorted(swaps):
-        for tile_q in widths:
-            for pair in ("", "x", "y"):
-                yield Variant("persistent", 128, tile_q, swap, pair)

@@ -121,20 +121,6 @@ INLINE void multiply(Ring& ring, int steps, float* sums) {
 
 #endif
 
-// Stores a row of fragments from registers. `p` and `q` are the corner of the first.
-template <int COUNT>
-INLINE void store_fragments(const Problem& problem, int p, int q, const float* sums) {
-    const int lane = threadIdx.x % 32;
-    p += lane / 4, q += lane % 4 * 2;
-#pragma unroll
-    for (int i = 0; i < COUNT; ++i) store_fragment(problem, p, q + 8 * i, sums + 4 * i);
-#if ELEMENT == FLOAT32
-    if (all_finite<4 * COUNT>(sums)) return;
-#pragma unroll 1
-    for (int i = 0; i < COUNT; ++i) mend_fragment(problem, p, q + 8 * i);
-#endif
-}
-
 // Two sets of float32 sums outgrow an even share of the registers, so the loading warpgroup
 // gives up most of its own.
 constexpr bool REBALANCE = ELEMENT == FLOAT32 && TILE_P == 128 && TILE_Q > 96;

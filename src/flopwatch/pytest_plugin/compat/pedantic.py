@@ -18,7 +18,7 @@ from flopwatch.pytest_plugin.compat.rounds import Call, repeat, timer_label, tim
 from flopwatch.pytest_plugin.compat.settings import Settings
 from flopwatch.results.result import Result
 from flopwatch.results.statistics import summarize
-from flopwatch.runner.locate import Wait, _waiter
+from flopwatch.runner.locate import Wait, waiter_for
 from flopwatch.runner.sites import Site, WaitedSite
 from flopwatch.timing.rates import Work
 from flopwatch.timing.threads import Crowding
@@ -58,7 +58,7 @@ class Pedant:
 
     def finish(self, value: Any) -> None:
         """Wait for whatever is under way."""
-        if wait := _waiter(value):
+        if wait := waiter_for(value):
             wait(value)
         self._gpus = self._find_gpus()
         for drain in self._gpus.values():
@@ -98,7 +98,7 @@ class Pedant:
         clock, known = self._settings.timer, set(self._gpus)
         seconds, value = self._timed(call, 1)
         start = clock()
-        self._wait = _waiter(value)
+        self._wait = waiter_for(value)
         if self._wait:
             self._wait(value)
             seconds, start = seconds + clock() - start, clock()

@@ -1,0 +1,48 @@
+"""Counts, lists and ranges as the command line takes them."""
+
+import re
+from decimal import Decimal
+
+from flopwatch.errors import InputError
+
+_SUFFIXES = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "ki": 2**10, "mi": 2**20, "gi": 2**30}
+_COUNT = re.compile(r"([0-9]{1,20}(?:\.[0-9]{0,20})?(?:e\+?[0-9]{1,2})?)([kmg]i?)?")
+_BY_SMS = re.compile(r"([0-9]{0,9})sm([-+][0-9]{1,9})?")
+_LARGEST = 10**18
+
+
+def count(text: str, option: str, sms: int | None = None) -> int:
+    """`7680000`, `100M`, `4e8` or `64Ki`; with `sms`, also `1sm` and `3sm+1`."""
+    word = text.strip().lower().replace("_", "")
+    value = None
+    if found := _COUNT.fullmatch(word):
+        value = Decimal(found[1]) * _SUFFIXES[found[2] or ""]
+    elif sms and (found := _BY_SMS.fullmatch(word)):
+        value = Decimal(int(found[1] or 1) * sms + int(found[2] or 0))
+    if value is None or not 0 < value <= _LARGEST or value % 1:
+        forms = "128, 1sm or 3sm+1" if sms else "7680000, 100M or 4e8"
+        raise InputError(f"{option}: {text!r} is not a positive whole number; write it as {forms}.")
+    return int(value)
+
+
+def ranges(text: str, option: str, sms: int | None = None) -> list[range]:
+    """A list of counts and of inclusive ranges `FIRST:LAST[:STEP]`, none of them expanded."""
+    found = []
+    for item in text.split(","):
+        parts = [count(part, option, sms) for part in item.split(":")]
+        if len(parts) > 3:
+            raise InputError(f"{option}: {item!r} has too many colons; write FIRST:LAST:STEP.")
+        first, last, step = (*parts, 1)[:3] if len(parts) > 1 else (parts[0], parts[0], 1)
+        if last < first:
+            raise InputError(f"{option}: the range {item!r} is empty; put its lower end first.")
+        found.append(range(first, last + 1, step))
+    return found
+
+
+def doublings(text: str, option: str) -> tuple[int, ...]:
+    """`LOW:HIGH` as LOW, twice that, and so on, ending with HIGH."""
+    if text.count(":") != 1 or "," in text:
+        raise InputError(f"{option}: {text!r} is not a range; write LOW:HIGH, such as 1K:100M.")
+    (span,) = ranges(text, option)
+    sizes = [span[0] << power for power in range((span[-1] // span[0]).bit_length())]
+    return tuple(dict.fromkeys([*sizes, span[-1]]))

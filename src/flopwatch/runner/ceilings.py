@@ -1,0 +1,73 @@
+"""A CPU's measured ceilings. No data sheet says what a given machine's cores and memory allow."""
+
+import dataclasses
+import datetime
+import functools
+import json
+import platform
+
+from flopwatch.checking.bench import Bench
+from flopwatch.devices.cpu import cpu, thread_count
+from flopwatch.devices.limits import Limits, cpu_bounds
+from flopwatch.errors import FlopwatchError
+from flopwatch.kernels import native, store
+from flopwatch.kernels.stream import C_TYPES, INPUTS, REDUCTIONS, host
+from flopwatch.runner.worker import Pulse, Worker
+from flopwatch.timing.threads import Crowding
+from flopwatch.timing.warnings import CROWDED
+from flopwatch.workloads.memory import default_array_bytes
+
+_SLACK = 1.5  # turbo and neighbours move a CPU's ceilings
+_PROBE_STEPS = 500_000
+
+
+def cpu_limits(precision: str | None) -> Limits:
+    """Where a ceiling cannot be measured, there are only bounds that no CPU comes near."""
+    known = ceilings(thread_count())
+    return dataclasses.replace(
+        cpu_bounds(),
+        arithmetic=known.get(precision or ""),
+        bandwidth=known.get("memory"),
+        slack=_SLACK,
+    )
+
+
+@functools.cache
+def ceilings(threads: int) -> dict[str, float]:
+    """FLOP/s for each dtype, and B/s as `memory`. They are measured again each week."""
+    week = datetime.date.today().isocalendar()[:2]
+    key = f"{platform.node()} {cpu()} {threads} {week}"
+    if stored := store.get("ceilings", key):
+        return dict(json.loads(stored))
+    try:
+        native.compiler()
+        with Worker(timeout=60) as worker:  # the probes' threads stay out of the caller's process
+            measured, disturbed = worker.call(_probe)
+    except FlopwatchError:
+        return {}
+    if disturbed:  # too low a ceiling would make honest rates look impossible
+        return {}
+    store.put("ceilings", key, json.dumps(measured).encode())
+    return measured
+
+
+def _probe(pulse: Pulse) -> tuple[dict[str, float], bool]:
+    """The best of many short tries: whatever else happens only slows one down."""
+    libraries = {dtype: host.library(dtype) for dtype in C_TYPES}
+    bench = Bench("cpu")
+    size = default_array_bytes("cpu")
+    a, b, out = (bench.empty((size // 4,), "float32").array for _ in range(3))
+    for array in (a, b, out):
+        host.passes("write", "cached", [], array, 1)(1)
+
+    crowding = Crowding()
+    measured = {
+        dtype: max(library.probe_arithmetic(_PROBE_STEPS) for _ in range(60))
+        for dtype, library in libraries.items()
+    }
+    rates = []
+    for kernel, inputs in INPUTS.items():
+        pulse.again()
+        run = host.passes(kernel, "streaming", [a, b][:inputs], out, 1)
+        rates += [(inputs + (kernel not in REDUCTIONS)) * size / run(1) for _ in range(4)]
+    return measured | {"memory": max(rates)}, crowding.share() > 3 * CROWDED

@@ -1,0 +1,70 @@
+"""Sending users' functions and arrays to a worker, as they are."""
+
+import io
+import linecache
+import sys
+from typing import Any
+
+import cloudpickle
+import numpy as np
+
+from flopwatch.backends import _strided
+from flopwatch.errors import InputError, describe
+
+
+def ship(value: Any) -> bytes:
+    """A pickle that keeps closures, notebooks' functions, Triton kernels and arrays' strides."""
+    packed = io.BytesIO()
+    try:
+        _Pickler(packed).dump(value)
+    except Exception as error:
+        raise InputError(
+            f"the function or its arguments cannot be sent to a worker ({describe(error)}); "
+            "make such objects in setup."
+        ) from error
+    return packed.getvalue()
+
+
+class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+    def reducer_override(self, thing: Any) -> Any:
+        # PyTorch keeps its views' strides by itself.
+        if type(thing) is np.ndarray and not thing.dtype.hasobject and not thing.flags.forc:
+            return _restrided, (np.ascontiguousarray(thing), thing.strides, thing.ctypes.data, None)
+        if (cupy := sys.modules.get("cupy")) and type(thing) is cupy.ndarray:
+            return _restrided, (thing.get(), thing.strides, thing.data.ptr, thing.device.id)
+        if (triton := sys.modules.get("triton")) and isinstance(thing, triton.JITFunction):
+            file = thing.fn.__code__.co_filename
+            return _triton_kernel, (
+                thing.fn,
+                file,
+                linecache.getlines(file),
+                thing.do_not_specialize,
+            )
+        return super().reducer_override(thing)
+
+
+def _restrided(
+    values: np.ndarray, strides: tuple[int, ...], address: int, device: int | None
+) -> Any:
+    layout = np.lib.stride_tricks.as_strided(values, strides=strides, writeable=False)  # never read
+    if device is None:
+        room, offset = _strided.room_for(layout, address, np)
+        array = np.ndarray(values.shape, values.dtype, room, offset, strides)
+        array[...] = values
+        return array
+    import cupy
+
+    with cupy.cuda.Device(device):
+        room, offset = _strided.room_for(layout, address, cupy)
+        on_device = cupy.ndarray(values.shape, values.dtype, room.data + offset, strides)
+        on_device[...] = cupy.asarray(values)
+    return on_device
+
+
+def _triton_kernel(function: Any, file: str, lines: list[str], unspecialized: Any) -> Any:
+    """Triton reads a kernel's source text, which for a notebook is in no file."""
+    import triton
+
+    function.__code__ = function.__code__.replace(co_filename=file)  # pickling may drop it
+    linecache.cache[file] = (sum(map(len, lines)), None, lines, file)
+    return triton.jit(function, do_not_specialize=unspecialized)
