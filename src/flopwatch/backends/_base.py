@@ -5,7 +5,8 @@ import functools
 import importlib
 import importlib.metadata
 import importlib.util
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from types import MappingProxyType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -44,6 +45,10 @@ class Backend:
     """Our extra that installs it."""
     writes_out = True
     """False if its arrays cannot change, so that its functions' answers are their values."""
+    compilers: Mapping[str, str] = MappingProxyType({})
+    """What `compile` uses, for each kind of device where it works."""
+    patience = 0.0
+    """The seconds that `require` may take without having hung, if it is known to be slow."""
 
     # ---- The library
 
@@ -75,6 +80,10 @@ class Backend:
                 return importlib.metadata.version(name)
         return None
 
+    def build_info(self) -> dict[str, Any]:
+        """How the library was built, as JSON's types. This imports it."""
+        return {}
+
     def runs_on(self, device: str) -> bool:
         return device.partition(":")[0] in self.devices
 
@@ -90,6 +99,10 @@ class Backend:
     def adopt(self, stored: Stored) -> Any:
         """The library's array for a workload's data, sharing its memory if it can."""
         raise NotImplementedError
+
+    def upload(self, values: np.ndarray, device: str) -> Any:  # noqa: ARG002
+        """The library's array for host data, without CuPy's help."""
+        return self.adopt(Stored(values, values.dtype.name))
 
     def export(self, value: Any) -> Stored:
         """The reverse of `adopt`."""
@@ -111,6 +124,14 @@ class Backend:
         has no axes. It returns the answer, in `out` if the library can.
         """
         raise UnavailableError(f"{self.name} has no {kernel} kernel; leave it out of --backend")
+
+    def dense(self) -> Callable[[Any, Any, Any, bool], Any]:
+        """A function of x, w, b and `relu` that returns x w + b, cut off at zero if asked."""
+        raise UnavailableError(f"{self.name} has no neural net; leave it out of --backend")
+
+    def compile(self, function: Callable[..., Any]) -> Callable[..., Callable[[], Any]]:
+        """Given arrays, the answer makes a call of the compiled `function` on them."""
+        raise NotImplementedError
 
     # ---- For users' arrays
 

@@ -35,6 +35,17 @@ def distinct(shape: tuple[int, ...], strides: tuple[int, ...]) -> tuple[Any, ...
     return (*(slice(0, 1) if n > 1 and not stride else slice(None) for n, stride in pairs), ...)
 
 
+def dense(xp: Any) -> Callable[[Any, Any, Any, bool], Any]:
+    """The function of `Backend.dense`."""
+
+    def layer(x: Any, w: Any, b: Any, relu: bool) -> Any:
+        y = x.dot(w)
+        y += b
+        return xp.maximum(y, 0, out=y) if relu else y
+
+    return layer
+
+
 def streams(xp: Any, triad: Callable[..., Any]) -> dict[str, Callable[..., Any]]:
     """The functions of `Backend.stream`."""
     return {

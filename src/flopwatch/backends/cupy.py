@@ -20,12 +20,20 @@ class CuPy(Backend):
     devices = ("cuda",)
     extra = "cuda13 or cuda12"
 
+    def build_info(self) -> dict[str, Any]:
+        from cupy_backends.cuda.api import driver
+
+        return {"cuda": driver.get_build_version()}
+
     def require(self, device: str) -> None:
         super().require(device)
         self.lib.cuda.Device(gpu_index(device)).use()
 
     def adopt(self, stored: Stored) -> Any:
         return stored.array
+
+    def upload(self, values: np.ndarray, device: str) -> Any:  # noqa: ARG002
+        return self.lib.asarray(values)
 
     def export(self, value: Any) -> Stored:
         return Stored(value, str(value.dtype))
@@ -50,6 +58,9 @@ class CuPy(Backend):
     def stream(self, kernel: str, dtype: str, device: str) -> Callable[..., Any]:  # noqa: ARG002
         triad = self.lib.ElementwiseKernel("T a, T b", "T c", f"c = a + T({SCALAR}) * b", "triad")
         return _strided.streams(self.lib, triad)[kernel]
+
+    def dense(self) -> Callable[[Any, Any, Any, bool], Any]:
+        return _strided.dense(self.lib)
 
     def owns(self, value: Any) -> bool:
         return isinstance(value, self.lib.ndarray)

@@ -6,13 +6,24 @@ from typing import Any
 
 import numpy as np
 
-from flopwatch.backends import _strided
+from flopwatch.backends import _setup, _strided
 from flopwatch.backends._base import SCALAR, Backend, Gemm, Stored
 
 
 class NumPy(Backend):
     name = module = "numpy"
     devices = ("cpu",)
+
+    def build_info(self) -> dict[str, Any]:
+        config = np.show_config(mode="dicts")
+        blas = config.get("Build Dependencies", {}).get("blas", {})
+        return _setup.plain(
+            {
+                "blas": {key: blas.get(key) for key in ("name", "version")},
+                "compiler": config.get("Compilers", {}).get("c"),
+                "simd": config.get("SIMD Extensions"),
+            }
+        )
 
     def adopt(self, stored: Stored) -> Any:
         return stored.array
@@ -30,6 +41,9 @@ class NumPy(Backend):
             return np.add(a, np.multiply(b, SCALAR, out), out)
 
         return _strided.streams(np, triad)[kernel]
+
+    def dense(self) -> Callable[[Any, Any, Any, bool], Any]:
+        return _strided.dense(np)
 
     def owns(self, value: Any) -> bool:
         return isinstance(value, np.ndarray)

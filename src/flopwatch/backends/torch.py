@@ -3,6 +3,7 @@
 import contextlib
 import functools
 from collections.abc import Callable, Iterator
+from types import MappingProxyType
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,16 @@ _OWN_NAMES = {"float8": "float8_e4m3fn"}
 
 class Torch(Backend):
     name = module = "torch"
+    compilers = MappingProxyType({"cuda": "CUDA graph"})
+
+    def build_info(self) -> dict[str, Any]:
+        torch = self.lib
+        lines = [line.strip(" -") for line in torch.__config__.show().splitlines()[1:]]
+        return {
+            "git": torch.version.git_version,
+            "cuda": torch.version.cuda,
+            "built_with": [line for line in lines if line and not line.startswith("Build sett")],
+        }
 
     def require(self, device: str) -> None:
         super().require(device)
@@ -29,6 +40,9 @@ class Torch(Backend):
         on_host = isinstance(stored.array, np.ndarray)
         tensor = (self.lib.from_numpy if on_host else self.lib.from_dlpack)(stored.array)
         return tensor.view(getattr(self.lib, _OWN_NAMES.get(stored.dtype, stored.dtype)))
+
+    def upload(self, values: np.ndarray, device: str) -> Any:
+        return self.lib.from_numpy(values).to(device)
 
     def export(self, value: Any) -> Stored:
         dtype = self.dtype_of(value)
@@ -86,6 +100,37 @@ class Torch(Backend):
             "write": lambda out: out.fill_(SCALAR),
         }
         return functions[kernel]
+
+    def dense(self) -> Callable[[Any, Any, Any, bool], Any]:
+        addmm = self.lib.addmm
+        return lambda x, w, b, relu: addmm(b, x, w).relu_() if relu else addmm(b, x, w)
+
+    def compile(self, function: Callable[..., Any]) -> Callable[..., Callable[[], Any]]:
+        cuda = self.lib.cuda
+        stream = cuda.Stream()
+
+        # `torch.cuda.graph` would collect garbage and empty the allocator for each capture.
+        def capture(*arrays: Any) -> Callable[[], Any]:
+            graph = cuda.CUDAGraph()
+            cuda.synchronize()
+            with cuda.stream(stream):
+                function(*arrays)
+                graph.capture_begin()
+                try:
+                    answer = function(*arrays)
+                finally:
+                    graph.capture_end()
+            cuda.synchronize()
+            graph.replay()  # the first launch uploads the graph
+            answer.fill_(np.nan)
+
+            def replay(_kept_alive: object = arrays) -> Any:
+                graph.replay()
+                return answer
+
+            return replay
+
+        return capture
 
     def owns(self, value: Any) -> bool:
         return isinstance(value, self.lib.Tensor)
