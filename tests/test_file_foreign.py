@@ -36,9 +36,11 @@ def test_pytest_benchmark_saved_without_samples_and_with_another_timer(tmp_path)
     content["commit_info"]["id"] = "abc123"
     del content["benchmarks"][0]["stats"]["data"]
     content["benchmarks"][0]["options"]["timer"] = "process_time"
+    content["benchmarks"][2]["flopwatch"] = {"device": "cuda:1", "timer": "cupti", "cache": "cold"}
     (tmp_path / "saved.json").write_text(json.dumps(content))
     run = flopwatch.load(tmp_path / "saved.json")
     assert (run.commit, run[0].interval, run[0].timer) == ("abc123", None, "process_time")
+    assert (run[2].device, run[2].timer, run[2].cache) == ("cuda:1", "cupti", "cold")
 
     content["benchmarks"][1]["stats"]["median"] = "1 ms"
     (tmp_path / "saved.json").write_text(json.dumps(content))

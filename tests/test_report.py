@@ -75,6 +75,13 @@ def test_runs_of_different_cases_make_one_table():
     assert "last/first" not in text
 
 
+def test_a_run_of_unknown_hardware_is_not_credited_to_another_runs():
+    unknown = Source("thoth.json", Run([Result(name="g", seconds=2.0)]))
+    text = render_sources([night(1, 1.0), unknown], "markdown", 80)
+    assert "| g |" not in text.partition("On cpu (Chip)")[2]
+    assert "### On cpu\n" in text
+
+
 def test_csv_of_several_runs_names_each_rows_origin():
     rows = csv.DictReader(io.StringIO(render_sources([night(2, 2.0), night(1, 1.0)], "csv", 80)))
     assert [(row["file"], row["seconds"], row["commit"][0]) for row in rows] == [

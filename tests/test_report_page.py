@@ -1,6 +1,7 @@
 import copy
 import html
 import json
+import math
 import os
 import re
 import shutil
@@ -200,3 +201,13 @@ def test_figures_that_fit_no_axis_cost_only_their_chart():
     page = render(Run([Result(name="f", seconds=1.0, flops=1e30, bytes=1e-300)]), "html", 80)
     assert "A chart could not be drawn" in page
     assert "<td>1.00 s</td>" in page
+
+
+def test_each_hint_lies_on_its_point(gpu_page):
+    for chart in re.findall("<svg.*?</svg>", gpu_page)[:4]:  # the rooflines and the GEMM charts
+        points = [
+            (float(x), float(y)) for x, y in re.findall(r'<use [^>]*x="(.+?)" y="(.+?)"', chart)
+        ]
+        hints = [(float(x), float(y)) for x, y in re.findall(r'cx="(.+?)" cy="(.+?)"', chart)]
+        assert len(hints) == 3
+        assert all(min(math.dist(hint, point) for point in points) < 0.2 for hint in hints)

@@ -83,6 +83,8 @@ def best_figures(run: Run) -> Iterator[Figure]:
     for (device, name, dtype), result in best.items():
         what = " ".join(filter(None, ["best", dtype, name, "on", device]))
         facts = [result.contender or result.backend]
+        if kernel := result.params.get("kernel"):
+            facts[0] += f" {kernel}"
         if result.limit:
             facts.append(
                 f"{units.percent(result.limit['share'])} of the {result.limit['ceiling']} limit"

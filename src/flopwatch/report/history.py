@@ -58,19 +58,20 @@ def newest_results(sources: Sequence[Source]) -> list[Run]:
         return [sources[0].run]
     kinds: list[list[Source]] = []
     for source in reversed(sources):
-        own = _devices([source])
-        alike = (
-            kind
-            for kind in kinds
-            if all(
-                own[k].get("name") == d.get("name") for k, d in _devices(kind).items() if k in own
-            )
-        )
-        if kind := next(alike, None):
+        if kind := next((kind for kind in kinds if _alike([source], kind)), None):
             kind.insert(0, source)
         else:
             kinds.append([source])
     return [*map(_combined, kinds)]
+
+
+def _alike(some: list[Source], others: list[Source]) -> bool:
+    """Do both know their hardware and agree on it, or does neither know it?"""
+    ours, theirs = _devices(some), _devices(others)
+    agreed = [
+        ours[key].get("name") == theirs[key].get("name") for key in ours.keys() & theirs.keys()
+    ]
+    return all(agreed) if agreed else not (ours or theirs)
 
 
 def _devices(sources: list[Source]) -> dict[str | None, dict[str, object]]:

@@ -90,6 +90,7 @@ def _timelines(results: Sequence[Result], machine: Mapping[str, Any]) -> Iterato
 
 
 def _untitled(title: str, how_to_read: str, figure: Figure) -> Drawing:
-    """The page sets the title itself."""
+    """The page sets the title itself, and our grid would hide the figure's own guide lines."""
     figure.axes[0].set_title("", loc="left")
+    figure.axes[0].grid(False)
     return Drawing(title, how_to_read, figure)

@@ -75,7 +75,7 @@ def _roofline(results: list[Result], title: str, bandwidth: float | None) -> Dra
         chart.points(axes, series[name], alpha=0.8, label=literal(name, 20), **style)
     places = [point for points in series.values() for point in points]
     named = {
-        peak: ", ".join(names) if len(roofs) > 1 else "arithmetic"
+        peak: ", ".join(names) if len(names) < len(series) else "arithmetic"
         for peak, names in sorted(roofs.items())[-_MOST_ROOFS:]
     }
     _draw_roofs(axes, places, bandwidth, named)

@@ -139,6 +139,10 @@ def compare(
         )
     differences = method_differences(pairs) + machine_differences(old_runs, new_runs)
     notes = [*_notes(pairs, tolerance), *_commits(old_runs, new_runs)]
+    if any(case.verdict == "inconclusive" and case.ratio for case in cases):
+        notes.append(
+            "Inconclusive means too noisy to tell: use more repeats, or a quieter machine."
+        )
     return Comparison(cases, differences, notes, fail_above, cases[: len(failures)])
 
 

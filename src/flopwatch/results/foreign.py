@@ -23,6 +23,7 @@ _BENCHMARK = _object(
     name={"type": "string"},
     fullname=_TEXT,
     options=_object(timer=_TEXT),
+    flopwatch=_object(),
     stats=_object("median", median=_TIME, data={"type": "array", "items": {**_TIME, "minimum": 0}}),
 )
 _PYTEST_BENCHMARK = _object(
@@ -90,6 +91,7 @@ def _benchmark(entry: Document) -> Document:
     """The test's name holds its parameters already. Samples are there only if they were saved."""
     seconds, samples = entry["stats"]["median"], entry["stats"].get("data", [])
     timer = entry.get("options", {}).get("timer") or "time"
+    ours = entry.get("flopwatch", {})  # what `pytest --flopwatch` adds
     return {
         "name": entry.get("fullname") or entry["name"],
         "seconds": seconds,
@@ -98,6 +100,7 @@ def _benchmark(entry: Document) -> Document:
         "repeats": [seconds],
         "timer": "host" if timer in _HOST_TIMERS else timer,
         "cache": "warm",
+        **{key: ours[key] for key in ("device", "timer", "cache") if key in ours},
     }
 
 
