@@ -103,6 +103,7 @@ def test_broadcast_inputs(dtype):
         (2048, 2048, 2048),
         (512, 512, 64),
         (256, 256, 65536),
+        (1, 8192, 32768),
     ],
 )
 def test_float32_is_as_accurate_as_cublas(shape, positive, path):

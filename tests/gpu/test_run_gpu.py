@@ -55,7 +55,8 @@ def test_a_gemm_that_breaks_the_gpu_fails_alone(cli, tmp_path):
     (tmp_path / "mine.py").write_text(
         "import cupy\n"
         "def wild(a, b):\n"
-        "    cupy.RawKernel('extern \"C\" __global__ void k() { *(volatile int*)8 = 1; }', 'k')((1,), (1,), ())\n"
+        "    code = 'extern \"C\" __global__ void k() { *(volatile int*)8 = 1; }'\n"
+        "    cupy.RawKernel(code, 'k')((1,), (1,), ())\n"
         "    return a @ b\n"
         "def fine(a, b):\n"
         "    return a @ b\n"

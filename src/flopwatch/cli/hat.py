@@ -141,7 +141,7 @@ def hat(
     from flopwatch.hat.annotate import require_storable
     from flopwatch.hat.header import read_package
     from flopwatch.hat.heat import Settings
-    from flopwatch.hat.listing import as_races, describe_package
+    from flopwatch.hat.listing import describe_package, with_parameters
     from flopwatch.hat.meet import plan_heats
 
     names = _items(functions) if functions else None
@@ -179,7 +179,7 @@ def hat(
             common.tell(f"{result.name}: {result.reason or result.note}")
 
     def finish(run: "Run") -> None:
-        common.show(run if form == Format.csv else as_races(run, heats), form, details=details)
+        common.show(run if form == Format.csv else with_parameters(run), form, details=details)
         if results_file and (rows := [timings.Timing.of(r, in_ms=time_in_ms) for r in run if r.ok]):
             timings.append_csv(results_file, rows)
             common.tell(f"hatlib's figures are in {results_file}.")

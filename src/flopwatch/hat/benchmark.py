@@ -12,7 +12,7 @@ from flopwatch.errors import InputError
 from flopwatch.hat.annotate import require_storable
 from flopwatch.hat.header import read_package
 from flopwatch.hat.heat import Settings
-from flopwatch.hat.listing import as_races
+from flopwatch.hat.listing import with_parameters
 from flopwatch.hat.meet import Meet, plan_heats
 from flopwatch.hat.timings import Timing, store_in_header
 
@@ -68,7 +68,7 @@ def run_benchmark(
             if store_in_hat:
                 store_in_header(package, results)
     if verbose:
-        print(as_races(meet.run, heats))
+        print(with_parameters(meet.run))
 
     if not any(result.ok for result in meet.run):
         meet.run.raise_on_failure()

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 
 from flopwatch.hat.header import Argument, Function, Package
 from flopwatch.hat.heat import Heat
-from flopwatch.results.result import Result
 from flopwatch.results.run import Run
 from flopwatch.results.table import printable
 
@@ -66,31 +65,29 @@ def describe_package(package: Package) -> str:
     return "\n\n".join("\n".join(map(printable, block)) for block in blocks)
 
 
-def as_races(run: Run, heats: Sequence[Heat]) -> Run:
-    """For showing: the results of each signature as a race, labelled with their parameters."""
-    finished = {result.name: result for result in run}
-    shown: list[Result] = []
-    titles: set[str] = set()
-    for heat in heats:
+def race_titles(heats: Sequence[Heat]) -> dict[str, str]:
+    """For each function that shares its signature with others, the title of their race."""
+    titles: dict[str, str] = {}
+    for heat in (heat for heat in heats if len(heat.cases) > 1):
         first = heat.cases[0]
-        results = [finished[c.function.name] for c in heat.cases if c.function.name in finished]
         arrays = [
             _type(each) + _details(each) for each in first.function.arguments if not each.is_scalar
         ]
-        title = f"({', '.join([*arrays, *filter(None, [_pairs({**first.values})])])})"
-        while title in titles:
+        title = f"Variants ({', '.join([*arrays, *filter(None, [_pairs({**first.values})])])})"
+        while title in titles.values():
             title += " again"
-        titles.add(title)
-        for result in results:
-            label = f"{result.name} {result.variant or ''}".strip()
-            if len(heat.cases) > 1:
-                result = dataclasses.replace(
-                    result, name=f"Variants {title}/{label}", contender=label
-                )
-            else:
-                name = f"{label} {_pairs({**first.values})}".strip()
-                result = dataclasses.replace(result, name=name)
-            shown.append(result)
-    races = Run(shown, run.machine)
-    races.created = run.created
-    return races
+        titles |= {case.function.name: title for case in heat.cases}
+    return titles
+
+
+def with_parameters(run: Run) -> Run:
+    """For showing: functions that ran alone get their parameters into their names."""
+    shown = Run(
+        (
+            r if r.race else dataclasses.replace(r, name=f"{r.name} {_pairs(r.params)}".strip())
+            for r in run
+        ),
+        run.machine,
+    )
+    shown.created = run.created
+    return shown

@@ -13,6 +13,7 @@ from flopwatch.hat.header import Function, Package
 from flopwatch.hat.heat import Case, Heat, Settings, run_heat, survey
 from flopwatch.hat.layout import Values, require_room, scalar_values
 from flopwatch.hat.library import missing_extensions, require_suitable
+from flopwatch.hat.listing import race_titles
 from flopwatch.hat.provider import source_of
 from flopwatch.results.result import Result
 from flopwatch.results.run import Run
@@ -122,11 +123,16 @@ class Meet:
     ) -> Generator[list[Result], None, None]:
         """Yields results as they arrive."""
         order = {function.name: place for place, function in enumerate(self._package.functions)}
+        titles = race_titles(self._heats)
         with self._worker:
             self._survey()
             for heat in self._heats:
                 on_start(heat)
                 for results in self._race(heat):
+                    for result in results:
+                        if title := titles.get(result.name):
+                            result.race = title
+                            result.contender = f"{result.name} {result.variant or ''}".strip()
                     self.run.results = sorted([*self.run, *results], key=lambda r: order[r.name])
                     yield results
 

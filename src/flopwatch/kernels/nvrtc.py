@@ -3,6 +3,7 @@
 import functools
 import hashlib
 import io
+import threading
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -11,6 +12,7 @@ from flopwatch.errors import UnavailableError
 from flopwatch.kernels import store
 
 HERE = Path(__file__).parent
+_importing = threading.Lock()  # cuda.core swaps itself for another module while it loads
 
 
 @dataclass(frozen=True)
@@ -51,7 +53,8 @@ def fingerprint(folder: str) -> str:
 def compile_source(source: Source, target: str) -> tuple[bytes, str]:
     """The cubin, and the compiler's report of warnings, registers and spills."""
     try:
-        from cuda.core import Program, ProgramOptions
+        with _importing:
+            from cuda.core import Program, ProgramOptions
     except ImportError as error:
         raise UnavailableError(f"cuda-core does not load ({error}); {EXTRA_REMEDY}") from None
     path = HERE / source.file

@@ -44,6 +44,7 @@ class Result:
     error: float | None = None
     warnings: list[Caution] = field(default_factory=list)
 
+    race: str | None = None
     contender: str | None = None
     turns: list[float] = field(default_factory=list)
     wall_seconds: float | None = None

@@ -51,8 +51,8 @@ def _group(result: Result) -> tuple[str, str, str]:
         return "gemm", "gemm", result.device
     if result.stage:
         return "search", result.name, result.device
-    if result.contender is not None:
-        return "race", result.name.removesuffix(result.contender).removesuffix("/"), ""
+    if result.race is not None:
+        return "race", result.race, ""
     if result.variant and "variant" in result.params:
         case = " ".join(f"{k}={v}" for k, v in result.params.items() if k != "variant")
         return "variants", f"{result.name} {case}", result.device
@@ -68,7 +68,7 @@ def _list_table(kind: str, results: list[Result], where: str, *, details: bool) 
         title, labels = f"Variants of {name} on {where}", [str(r.variant) for r in results]
     elif kind == "race":
         devices = " and ".join(dict.fromkeys(result.device for result in results))
-        title, labels = f"{name or 'Race'} on {devices}", short_labels(results)
+        title, labels = f"{name} on {devices}", short_labels(results)
     else:
         title, labels = f"On {where}", short_labels(results)
     table = _rows(title, results, labels, details=details)

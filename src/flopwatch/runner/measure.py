@@ -87,7 +87,7 @@ def race(
     labelled = {str(label): function for label, function in contenders.items()}
     results = run_contenders(labelled, args, kwargs, options, params)
     for result in results:
-        result.contender = result.name
+        result.race, result.contender = name or "Race", result.name
         result.name = f"{name}/{result.name}" if name else result.name
     return Run(results)
 

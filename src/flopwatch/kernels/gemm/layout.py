@@ -71,17 +71,17 @@ class Product(NamedTuple):
             return operand.rows == 1
         return abs(operand.k_stride) <= abs(operand.row_stride)
 
-    def runs(self, operand: Operand) -> tuple[int, int, int, int]:
+    def runs(self, operand: Operand, *, along_k: bool = False) -> tuple[int, int, int, int]:
         """The operand in storage order: runs, their length, and the strides between and in them."""
-        if self.k_major(operand):
+        if along_k or self.k_major(operand):
             return operand.rows, self.k, operand.row_stride, operand.k_stride
         return self.k, operand.rows, operand.k_stride, operand.row_stride
 
-    def packed(self, operand: Operand, *, split: bool) -> tuple[int, int]:
+    def packed(self, operand: Operand, *, split: bool, along_k: bool) -> tuple[int, int]:
         """The runs in a packed copy of the operand, and the stride between them."""
         if split:  # high and low parts, k-major
             return operand.rows, 2 * self.steps * LINE // self.itemsize
-        count, length, _between, _within = self.runs(operand)
+        count, length, _between, _within = self.runs(operand, along_k=along_k)
         # Long runs start on a cache line, so that no load straddles two.
         unit = (LINE if length * self.itemsize > 4 * LINE else 16) // self.itemsize
         return count, ceil_div(length, unit) * unit

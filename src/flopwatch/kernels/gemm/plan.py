@@ -29,17 +29,19 @@ Packing = _struct("source to", "row_stride column_stride packed_stride", "rows c
 class _Packer:
     """Copies an operand to scratch memory. `product` and `operand` describe the copy."""
 
-    def __init__(self, kernel: Kernel, operand: Operand, device: int, *, split: bool) -> None:
+    def __init__(
+        self, kernel: Kernel, operand: Operand, device: int, *, split: bool, along_k: bool
+    ) -> None:
         product = self.product = kernel.product
-        rows, stride = product.packed(operand, split=split)
+        rows, stride = product.packed(operand, split=split, along_k=along_k)
         if split:
             columns, strides = product.k, (operand.row_stride, operand.k_stride)
             self.product, self.operand = product._replace(k=stride), Operand(rows, stride, 1, 0)
             name, grid, block = "split_rows", [ceil_div(rows, 32) * product.steps], [256]
         else:
-            _count, columns, between, within = product.runs(operand)
+            _count, columns, between, within = product.runs(operand, along_k=along_k)
             strides = (between, within)
-            packed = (stride, 1) if product.k_major(operand) else (1, stride)
+            packed = (stride, 1) if along_k else (1, stride)
             self.operand = Operand(operand.rows, *packed, 0)
             pieces = ceil_div(columns * product.itemsize, 16)
             across = min(32, 1 << (pieces - 1).bit_length())
@@ -101,10 +103,12 @@ class Plan:
         self._pack_x = self._pack_y = None
         x, y, y_product = product.x, product.y, product
         if kernel.packs_x:
-            self._pack_x = _Packer(kernel, x, device, split=False)
+            self._pack_x = _Packer(kernel, x, device, split=False, along_k=kernel.x_k_major)
             x = self._pack_x.operand
         if kernel.packs_y:
-            self._pack_y = _Packer(kernel, y, device, split=kernel.splits_y)
+            self._pack_y = _Packer(
+                kernel, y, device, split=kernel.splits_y, along_k=kernel.y_k_major
+            )
             y, y_product = self._pack_y.operand, self._pack_y.product
         self._y_place, self.scratch_bytes = kernel.scratch_bytes[0], sum(kernel.scratch_bytes)
         self._pool = scratch.pool(device) if self.scratch_bytes else None

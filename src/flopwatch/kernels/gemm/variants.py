@@ -9,6 +9,7 @@ SM_SHARED = 228 * 1024  # on Hopper; the driver keeps 1 KB of it for each block
 _BARRIERS = 1024
 _PACKING_BLOCKS = 11 * 1024  # room for two, or the multiplying blocks could not start beside them
 _MOST_STAGES = 32
+_SLAB_ROWS = 64
 
 
 class Variant(NamedTuple):
@@ -72,12 +73,13 @@ class Kernel(NamedTuple):
     def scratch_bytes(self) -> tuple[int, int]:
         """For the packed X and the packed Y."""
 
-        def size(operand: Operand, *, split: bool) -> int:
-            runs, stride = self.product.packed(operand, split=split)
+        def size(operand: Operand, *, split: bool, along_k: bool) -> int:
+            runs, stride = self.product.packed(operand, split=split, along_k=along_k)
             return ceil_div(runs * stride * self.product.itemsize, LINE) * LINE
 
-        x = size(self.product.x, split=False) if self.packs_x else 0
-        return x, size(self.product.y, split=self.splits_y) if self.packs_y else 0
+        x = size(self.product.x, split=False, along_k=self.x_k_major)
+        y = size(self.product.y, split=self.splits_y, along_k=self.y_k_major)
+        return x * self.packs_x, y * self.packs_y
 
     @property
     def x_k_major(self) -> bool:
@@ -85,7 +87,9 @@ class Kernel(NamedTuple):
 
     @property
     def y_k_major(self) -> bool:
-        return self.splits_y or self.product.k_major(self.product.y)
+        """A narrow Y is turned while it is packed, or whole slabs of it would be loaded."""
+        turned = self.variant.hopper and self.packs_y and self.product.y.rows < _SLAB_ROWS
+        return self.splits_y or turned or self.product.k_major(self.product.y)
 
     @property
     def tiles(self) -> tuple[int, int]:

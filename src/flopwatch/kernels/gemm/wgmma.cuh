@@ -85,11 +85,14 @@ INLINE void load_x_slice(u32* values, u32 tile, int slice) {
 }
 
 // Tensor cores round towards zero, which would bias a long sum. So each step starts from zero,
-// takes the small products first, and is added to the total with ordinary rounding.
+// takes the small products first, and is added to the total with ordinary rounding. Narrow tiles
+// have time to do better: what that addition rounds away starts the next step.
+constexpr bool COMPENSATED = TILE_Q <= 32;
+
 INLINE void multiply(Ring& ring, int steps, float* sums) {
     float partial[SUMS];
 #pragma unroll
-    for (int i = 0; i < SUMS; ++i) sums[i] = 0;
+    for (int i = 0; i < SUMS; ++i) sums[i] = partial[i] = 0;
 #pragma unroll 1
     for (int step = 0; step < steps; ++step, ring.advance()) {
         barrier_wait(ring.full(ring.stage), ring.parity);
@@ -101,11 +104,12 @@ INLINE void multiply(Ring& ring, int steps, float* sums) {
             split(low[i], high[i], low[i]);
             asm volatile("" : "+r"(high[i]), "+r"(low[i]));
         }
+        if (COMPENSATED) pin(partial);
         const u32 y_high = ring.y_tile(ring.stage), y_low = y_high + Y_BYTES;
         wgmma_begin();
 #pragma unroll
         for (int slice = 0; slice < 4; ++slice) {
-            wgmma(partial, low + 4 * slice, describe<true>(y_high, slice), slice);
+            wgmma(partial, low + 4 * slice, describe<true>(y_high, slice), slice || COMPENSATED);
             wgmma(partial, high + 4 * slice, describe<true>(y_low, slice), 1);
         }
 #pragma unroll
@@ -115,7 +119,11 @@ INLINE void multiply(Ring& ring, int steps, float* sums) {
         pin(partial);
         ring.release(ring.stage);
 #pragma unroll
-        for (int i = 0; i < SUMS; ++i) sums[i] += partial[i];
+        for (int i = 0; i < SUMS; ++i) {
+            const float total = sums[i] + partial[i];
+            if (COMPENSATED) partial[i] -= total - sums[i];
+            sums[i] = total;
+        }
     }
 }
 

@@ -34,7 +34,8 @@ def variants(kernel: str) -> list[Variant]:
     """The usual choice comes first."""
     choices: tuple[tuple[int, ...], ...]
     if kernel in REDUCTIONS:
-        usual, choices = Variant(512, 4, 32), ((256, 512, 1024), (2, 4, 8), (2, 4, 8, 32, 128))
+        usual = Variant(1024, 2, 4) if kernel == "dot" else Variant(512, 4, 8)
+        choices = ((256, 512, 1024), (2, 4, 8), (2, 4, 8, 32, 128))
     else:
         usual, choices = Variant(256, 1, 0), ((128, 256, 512, 1024), (1, 2, 4), (0, 32))
     others = (Variant(*values) for values in itertools.product(*choices))

@@ -26,8 +26,9 @@ __device__ __forceinline__ REAL combine(REAL a, REAL b, REAL scalar) {
     }
 }
 
-// Each byte is used once, so it need not stay in L1.
+// Keeping out of L1 helps a kernel that only reads, and slows one that also writes by 1 to 3%.
 __device__ __forceinline__ Vector load(const REAL* array, Index index) {
+    if (!SUMS) return {reinterpret_cast<const uint4*>(array)[index]};
     Vector vector;
     asm("ld.global.nc.L1::no_allocate.v4.b32 {%0, %1, %2, %3}, [%4];"
         : "=r"(vector.whole.x), "=r"(vector.whole.y), "=r"(vector.whole.z), "=r"(vector.whole.w)

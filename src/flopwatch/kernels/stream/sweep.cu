@@ -25,14 +25,16 @@ flopwatch_sweep_copy(const float* from, float* to, Index count, Record* records)
 #pragma unroll 1
     for (Index first = blockIdx.x * chunk; first < count; first += gridDim.x * chunk) {
         const unsigned left = min(count - first, chunk);
+        unsigned threads = blockDim.x;
+        asm volatile("" : "+r"(threads));  // or every offset is kept in registers, at a cost in occupancy
         float held[ILP];
 #pragma unroll
         for (int i = 0; i < ILP; ++i)
-            if (const unsigned place = i * blockDim.x + threadIdx.x; place < left)
+            if (const unsigned place = i * threads + threadIdx.x; place < left)
                 asm volatile("ld.global." LOAD ".f32 %0, [%1];" : "=f"(held[i]) : "l"(from + first + place));
 #pragma unroll
         for (int i = 0; i < ILP; ++i)
-            if (const unsigned place = i * blockDim.x + threadIdx.x; place < left) to[first + place] = held[i];
+            if (const unsigned place = i * threads + threadIdx.x; place < left) to[first + place] = held[i];
         if (BARRIER == LOOP) __syncthreads();
     }
     if (BARRIER == END) __syncthreads();

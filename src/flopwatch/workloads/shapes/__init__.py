@@ -4,7 +4,6 @@ The `deepbench` files hold the sizes of Baidu's DeepBench (github.com/baidu-rese
 Apache-2.0), turned row-major and with repeats left out.
 """
 
-import functools
 import re
 from pathlib import Path
 
@@ -25,7 +24,6 @@ _FILES = {path.stem: path for path in Path(__file__).parent.glob("*.csv")}
 SETS = sorted([*_FILES, *_BUILT])
 
 
-@functools.cache
 def parse_shapes(spec: str) -> list[Shape]:
     """The shapes, each once, in the order given."""
     try:

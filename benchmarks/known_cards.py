@@ -1,0 +1,48 @@
+"""Adds a sound card's rates to the table that the check-up compares with.
+
+flopwatch run --device cuda:0 --out card.json
+python benchmarks/known_cards.py card.json
+"""
+
+import json
+import sys
+from pathlib import Path
+
+import flopwatch
+from flopwatch.results import acceptance
+
+SHORTEST = 200e-6  # shorter calls show the driver's launches more than the card
+
+run = flopwatch.load(sys.argv[1])
+(card,) = (device for device in run.machine["devices"] if device["device"] == "cuda:0")
+results = [
+    result
+    for result in run
+    if result.ok
+    and result.backend == "flopwatch"
+    and result.timer == "cupti"
+    and result.seconds > SHORTEST
+]
+entry = {
+    "method": {
+        "command": "flopwatch run --device cuda:0",
+        "cards": 1,
+        "date": run.created[:10],
+        "timer": "cupti",
+        "flopwatch": run.machine["libraries"]["flopwatch"],
+        **{key: card[key] for key in ("driver", "cuda", "power_limit")},
+    },
+    "rates": [
+        {
+            "name": r.name,
+            "params": r.params,
+            "cache": r.cache,
+            "rate": float(f"{r.rate:.4g}"),
+            "unit": r.unit,
+        }
+        for r in results
+    ],
+}
+table = Path(acceptance.__file__).with_name("known_cards.json")
+table.write_text(json.dumps(acceptance.known_cards() | {card["name"]: entry}, indent=1) + "\n")
+print(f"{card['name']}: {len(results)} rates")

@@ -1,0 +1,78 @@
+"""The built-in workloads' data and judges."""
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from flopwatch.backends import all_backends
+from flopwatch.backends._base import Stored
+from flopwatch.checking import product
+from flopwatch.checking.bench import Bench
+from flopwatch.checking.product import ProductJudge
+
+BENCH = Bench("cpu")
+
+
+def random(shape, dtype, seed):
+    stored = BENCH.empty(shape, dtype)
+    BENCH.randomize(stored, seed)
+    return stored
+
+
+def problem(m, n, k, dtype):
+    a, b = random((m, k), dtype, 1), random((k, n), dtype, 2)
+    backend = all_backends()["torch"]
+    left, right = backend.adopt(a), backend.adopt(b)
+    answer = left @ right if dtype == "float32" else (left.double() @ right.double()).to(left.dtype)
+    return ProductJudge(BENCH, a, b, dtype), backend.export(answer), a, b
+
+
+@pytest.fixture(params=["whole", "folded"])
+def check(request, monkeypatch):
+    if request.param == "folded":
+        monkeypatch.setattr(product, "_AFFORDABLE_ON_CPU", 1)
+
+
+@pytest.mark.parametrize("dtype", ["float64", "float32", "float16", "bfloat16", "float8", "int8"])
+def test_inputs_are_seeded_zero_mean_and_what_torch_takes_them_for(dtype):
+    """NVIDIA/cutlass#2004: zeros and ones run faster."""
+    stored = random((300, 300), dtype, 7)
+    values = BENCH.widen(*stored)
+    assert np.array_equal(values, all_backends()["torch"].adopt(stored).to(torch.float64))
+    assert np.array_equal(stored.array, random((300, 300), dtype, 7).array)
+    assert abs(values.mean()) < 0.02 * values.std()
+    assert values.std() == pytest.approx(40 if dtype == "int8" else 1, rel=0.02)
+
+
+@given(
+    *[st.integers(1, 70)] * 3,
+    st.sampled_from(["float64", "float32", "float16", "bfloat16", "int32"]),
+)
+def test_right_answers_pass(m, n, k, dtype):
+    judge, answer, *_ = problem(m, n, k, dtype)
+    assert judge(answer).fault is None
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float16", "bfloat16", "int32"])
+@pytest.mark.parametrize("place", [np.s_[-1, -1], np.s_[:8, :8], np.s_[:, -1]])
+def test_a_bad_tile_or_edge_or_an_unwritten_element_fails(check, dtype, place):
+    judge, answer, *_ = problem(301, 1031, 200, dtype)
+    assert judge(answer).fault is None
+    spoilt = answer.array[place]
+    if np.ndim(spoilt):
+        spoilt[...] = 0
+    else:
+        BENCH.poison(Stored(answer.array[-1:, -1:], dtype))
+    assert "C[" in judge(answer).fault
+
+
+def test_tf32_offered_as_float32_fails(check):
+    """haifeng-jin/keras-benchmarks#2"""
+    judge, _, a, b = problem(200, 300, 400, "float32")
+    rounded = [((s.array.view(np.int32) + 0x1000) & ~0x1FFF).view(np.float32) for s in (a, b)]
+    answer = Stored(rounded[0] @ rounded[1], "float32")
+    assert "TF32" in judge(answer).fault
+    assert judge(answer).error == pytest.approx(3e-4, rel=0.1)
+    assert ProductJudge(BENCH, a, b, "tf32")(answer).fault is None

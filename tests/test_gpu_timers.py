@@ -1,0 +1,145 @@
+"""The GPU stopwatches' logic, against a scripted GPU."""
+
+import pytest
+
+from flopwatch.errors import FlopwatchError, UnavailableError
+from flopwatch.timing.cupti import GATE_KERNEL, Activity, CuptiWatch, Tracer
+from flopwatch.timing.events import EventWatch
+from flopwatch.timing.subject import Subject
+from flopwatch.timing.sustain import sustain
+
+LAUNCH = 20_000  # ns of Python for each launch
+
+
+class Gpu:
+    """Streams, a gate and records, in nanoseconds."""
+
+    tick = 1e-9
+
+    def __init__(self):
+        self.host, self.queue, self.records = 1, [], []
+        self.deadline, self.expired, self.ends = None, False, {}
+
+    def now(self):
+        return self.host * 1e-9
+
+    def launch(self, length, stream=0, name="kernel"):
+        self.host += LAUNCH
+        self.queue.append((self.host, length, stream, name))
+
+    def close(self, patience):
+        self.records.append(Activity(self.host, self.host, GATE_KERNEL))
+        self.deadline, self.opened = self.host + patience * 1e9, None
+
+    def open(self):
+        if self.opened is None:
+            self.expired, self.opened = self.host > self.deadline, min(self.host, self.deadline)
+
+    def drain(self):
+        if self.deadline is not None and self.opened is None:  # the caller waits behind the gate
+            self.host = max(self.host, self.deadline + 1)
+            self.open()
+        for queued, length, stream, name in self.queue:
+            start = max(queued, self.opened if self.deadline else 0, self.ends.get(stream, 0))
+            self.ends[stream] = start + length
+            self.records.append(Activity(start, start + length, name))
+        self.queue, self.host = [], max([self.host, *self.ends.values()]) + 1
+
+    def gave_up(self):
+        return self.expired
+
+    def collect(self):
+        found, self.records = sorted(self.records), []
+        return found
+
+    def mark_end(self):
+        pass
+
+    def elapsed(self):
+        return (max(self.ends.values()) - self.opened + 3000) * 1e-9
+
+    def watch(self, call, **options):
+        return CuptiWatch(Subject([call], **options), self, 1e-4, self, now=self.now)
+
+
+@pytest.fixture
+def gpu():
+    return Gpu()
+
+
+def test_launches_are_queued_so_that_pythons_delays_are_not_timed(gpu):
+    watch = gpu.watch(lambda: [gpu.launch(2000) for _ in range(3)])
+    assert watch.take(0) == pytest.approx([6e-6])
+
+
+def test_every_stream_counts_and_kernels_keep_their_shares(gpu):
+    watch = gpu.watch(lambda: (gpu.launch(2000), gpu.launch(8000, 1, "side")))
+    assert watch.take(0) == pytest.approx([8e-6])
+    assert watch.kernel_ticks == {"kernel": 2000, "side": 8000}
+
+
+def test_a_call_that_waits_for_the_gpu_gets_the_union_of_its_work(gpu):
+    watch = gpu.watch(lambda: (gpu.launch(2000), gpu.drain(), gpu.launch(3000)))
+    assert watch.take(0) == pytest.approx([5e-6])
+    assert not watch.queued
+
+
+def test_one_hiccup_of_the_host_costs_only_that_sample(gpu):
+    delays = iter([10**7])
+
+    def call():
+        gpu.launch(2000)
+        gpu.host += next(delays, 0)
+        gpu.launch(2000)
+
+    watch = gpu.watch(call)
+    assert watch.take(0) == pytest.approx([4e-6])
+    assert watch.queued
+
+
+def test_preparing_is_not_timed(gpu):
+    watch = gpu.watch(lambda: gpu.launch(2000), prepare=lambda _: gpu.launch(50_000, name="flush"))
+    samples = watch.take(1e-3)
+    assert samples == pytest.approx([2e-6] * max(len(samples), 2))
+
+
+def test_lost_records_and_idle_calls_are_errors_not_numbers(gpu):
+    with pytest.raises(FlopwatchError, match="stopped giving the GPU work"):
+        gpu.watch(lambda: None).take(0)
+    with pytest.raises(FlopwatchError, match="lost records"):
+        gpu.watch(lambda: gpu.records.clear()).take(0)
+
+
+def test_events_take_off_their_overhead(gpu):
+    watch = EventWatch(Subject([lambda: gpu.launch(10_000)]), gpu, 1e-4, 3e-6, now=gpu.now)
+    assert watch.take(0) == pytest.approx([10e-6])
+
+
+@pytest.mark.parametrize("ticks_per_ns", [1, 2.11])
+def test_the_clock_is_checked_against_kernels_of_known_length(ticks_per_ns):
+    tracer, records = Tracer(None), []
+    tracer.collect = lambda: records
+    tracer.calibrate(
+        lambda s: records.append(Activity(0, round((s * 1e9 + 600) * ticks_per_ns), "spin"))
+    )
+    assert tracer.tick == pytest.approx(1e-9 / ticks_per_ns)
+    with pytest.raises(UnavailableError):
+        tracer.calibrate(lambda _: records.append(Activity(0, 5, "spin")))
+
+
+@pytest.mark.parametrize(("seconds", "power"), [(4, pytest.approx(500)), (0.5, None)])
+def test_sustained_rate_and_energy(gpu, seconds, power):
+    """ml-energy/zeus#45: a short window gives no energy figure."""
+    from flopwatch.devices.nvml import Reading
+
+    class Sensor:
+        read, processes = staticmethod(Reading), staticmethod(lambda: 1)
+        energy = staticmethod(lambda: 1 + 500 * gpu.now())
+
+    subject = Subject([lambda: gpu.launch(10**6 if gpu.now() < 0.2 else 2 * 10**6)])
+    watch = CuptiWatch(subject, gpu, 1e-3, gpu, now=gpu.now)
+    held = sustain(
+        subject, watch, seconds, drain=gpu.drain, sensor=Sensor, alive=lambda: None, now=gpu.now
+    )
+    assert (held["seconds"], held["power"]) == (pytest.approx(2e-3), power)
+    assert held["energy_per_call"] == (pytest.approx(1.0, rel=0.02) if seconds > 2 else None)

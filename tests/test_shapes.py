@@ -1,0 +1,89 @@
+import pytest
+
+from flopwatch import InputError
+from flopwatch.results.gemm_table import Shape
+from flopwatch.workloads.shapes import SETS, parse_shapes
+
+WANTED = [(64, 2048, 1760, "NT"), (35, 8457, 512, "NN")]
+PLAIN = "m,n,k,op\n64,2048,1760,NT\n35,8457,512,NN\n"
+
+
+def read(tmp_path, data):
+    path = tmp_path / "my shapes, v2.csv"
+    path.write_bytes(data if isinstance(data, bytes) else data.encode())
+    return parse_shapes(str(path))
+
+
+@pytest.mark.parametrize(
+    "data",
+    [
+        PLAIN,
+        *(PLAIN.encode(encoding) for encoding in ("utf-8-sig", "utf-16", "utf-16-be", "utf-32")),
+        *(PLAIN.replace("\n", ending) for ending in ("\r\n", "\r", "\n\n,,,\n")),
+        *(PLAIN.replace(",", mark) for mark in (";", "\t", " , ", "  ")),
+        "sep=;\n" + PLAIN.replace(",", ";").replace("2048", "2048,0"),
+        "Größen für 2026, Version 2\n\n".encode("cp1252") + PLAIN.encode(),
+        'note,OP,K,N,M\n"a, b",nt,1760,2048.0,64\n,,512,8457,35\n',
+        ",m,n,k,op\n0,64,2048,1760,NT\n1,35,8457,512,NN\n",
+        "64,2048,1760,NT\n# the other\n35,8457,512\n",
+        "Our layers\n64,2048,1760,NT\n35,8457,512,NN",
+        PLAIN + PLAIN,
+    ],
+)
+def test_files_as_people_save_them(tmp_path, data):
+    assert read(tmp_path, data) == WANTED
+
+
+@pytest.mark.parametrize(
+    ("data", "words"),
+    [
+        ("m,n,k\n1,2,3\n4,0,6\n", "line 3: n is '0'"),
+        ("m,n,k\n-1,2,3\n", "line 2: m is '-1'"),
+        ("-1,2,3\n1,2,3\n", "line 1: m is '-1'"),
+        ("m,n,k\n1,2.5,3\n", "whole number"),
+        ("m;n;k\n1;2.000;3\n", "decimals or for thousands"),
+        ("m,n,k\n1,2,048,3\n", "more cells than the header"),
+        ("m,n,k\n1,2\n", "k is missing"),
+        ("m,n,k,op\n1,2,3,NX\n", "op is 'NX'"),
+        ("m,n,op\n1,2,NN\n", "no column k"),
+        ("m,n,k,m\n1,2,3,4\n", "two columns called m"),
+        ("m,n,k,a_t,b_t\n1,2,3,true,false\n", "unknown convention"),
+        ("rows,depth,columns\n1,2,3\n", "header has no m, n and k"),
+        ("0,64,64,64\n", "more than three numbers"),
+        ("m,n,k\n", "no shapes"),
+        ("", "no shapes"),
+        (b"PK\x03\x04\xff\xfe\x81\x00", "not a text file"),
+        pytest.param("1,1,1\n" * 100_001, "more than 100,000 rows", id="long"),
+    ],
+)
+def test_what_is_wrong_or_ambiguous_is_named(tmp_path, data, words):
+    with pytest.raises(InputError, match=words) as raised:
+        read(tmp_path, data)
+    assert "my shapes, v2.csv" in str(raised.value)
+
+
+def test_lists():
+    assert parse_shapes("64x2048x1760:nt, 512,512") == [WANTED[0], (512, 512, 512, "NN")]
+
+
+@pytest.mark.parametrize(
+    "spec", ["", "0", "8x8", "8x-8x8", "8:XX", "8:", "8,", "deepbnch", "gone.csv", "1e3"]
+)
+def test_bad_lists(spec):
+    with pytest.raises(InputError, match="--shapes"):
+        parse_shapes(spec)
+
+
+def test_named_sets():
+    counts = {name: len(parse_shapes(name)) for name in SETS}
+    assert (
+        counts.items()
+        >= {
+            "deepbench": 78,
+            "deepbench-training": 160,
+            "deepbench-inference-server": 75,
+            "deepbench-inference-device": 13,
+        }.items()
+    )
+    assert sum(not Shape(*shape).aligned for shape in parse_shapes("deepbench")) == 22
+    assert (16, 1760, 1760, "NT") in parse_shapes("deepbench-training")

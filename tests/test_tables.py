@@ -1,0 +1,107 @@
+import pytest
+
+from flopwatch.report import render
+from flopwatch.results import acceptance
+from flopwatch.results.checkup import checkup_tables
+from flopwatch.results.result import Result
+from flopwatch.results.run import Run
+from flopwatch.results.table import as_text
+
+
+def gemm(backend, n, dtype, teraflops, **fields):
+    params = {"m": 8, "n": n, "k": 8, "op": "NN", "dtype": dtype}
+    timing = {
+        "seconds": 1e-3,
+        "interval": [1e-3, 1.01e-3],
+        "rate": teraflops * 1e12,
+        "unit": "FLOP/s",
+        "cache": "cold",
+    }
+    return Result(name="gemm", backend=backend, device="cuda:0", params=params, **timing, **fields)
+
+
+def race(dtypes):
+    rates = {64: (100, 50, 25), 35: (80, 5, 10)}
+    return Run(
+        gemm(backend, n, dtype, rate)
+        for n in rates
+        for dtype in dtypes
+        for backend, rate in zip(("flopwatch", "torch", "cupy"), rates[n], strict=True)
+    )
+
+
+def rows(text):
+    return [" ".join(line.split()) for line in text.splitlines()]
+
+
+def test_cublas_is_its_faster_route_and_the_means_are_geometric():
+    lines = rows(render(race(["float32", "float16"]), "table", 80))
+    assert "8 35 8 NN 80.0 10.0 8.00 80.0 10.0 8.00" in lines
+    assert "geomean, all (2) 89.4 22.4 4.00 89.4 22.4 4.00" in lines
+    assert "geomean, aligned (1) 100 50.0 2.00 100 50.0 2.00" in lines
+
+
+@pytest.mark.parametrize(("width", "parts"), [(80, 2), (160, 1)])
+def test_a_wide_table_continues_below_and_no_figure_is_cut(width, parts):
+    text = render(race(["float32", "float16", "bfloat16", "tf32"]), "table", width)
+    assert max(map(len, text.splitlines())) <= width
+    assert (text.count("geomean, all"), text.count("89.4")) == (parts, 4)
+
+
+def test_means_cover_only_what_all_finished():
+    run = race(["float16"])
+    run.results[3].fail("wrong answer")
+    text = render(run, "table", 100)
+    assert "geomean, all (2) 100 50.0 2.00" in rows(text)
+    assert "cover the 1 shape" in text
+    assert "Failed, flopwatch float16 8x35x8:NN: wrong answer" in text
+
+
+def test_details_and_markdown():
+    assert "flopwatch float16 8x64x8:NN 1.00 ms ±1.0% 1.00 k 100 TFLOP/s" in rows(
+        render(race(["float16"]), "table", 160, details=True)
+    )
+    assert "| 8 | 35 | 8 | NN | 80.0 | 10.0 | 8.00 |" in render(race(["float16"]), "markdown", 0)
+
+
+@pytest.mark.parametrize(
+    ("ratios", "winner"),
+    [([1.1] * 8, "a"), ([1.005] * 8, None), ([1.2, 0.99] * 4, None), ([0.5] * 8, "b")],
+)
+def test_a_winners_interval_lies_wholly_beyond_one_percent(ratios, winner):
+    turns = {"a": [1.0] * 8, "b": ratios}
+    run = Run(
+        Result(name=name, race="r", contender=name, seconds=own[0], turns=own)
+        for name, own in turns.items()
+    )
+    assert (run.verdict.winner, run.verdict.tie) == (winner, winner is None)
+    assert ("tie" in run.verdict) == (winner is None)
+    assert "95% interval" in str(run)
+
+
+@pytest.mark.parametrize(
+    ("teraflops", "facts", "throttle", "words"),
+    [
+        (99, {"pcie_width": 16, "pcie_generation": 1, "nvlinks_active": 0}, ["power cap"], None),
+        (80, {}, [], "out of line: gemm reaches 80%"),
+        (99, {}, ["heat"], "slowed by heat"),
+        (99, {"pcie_width": 8}, [], "8 of 16 lanes"),
+        (99, {"pcie_generation_busy": 3}, [], "generation 3 of 5"),
+        (99, {"nvlinks_active": 17}, [], "17 of 18 NVLinks"),
+    ],
+)
+def test_accepting_a_card(monkeypatch, teraflops, facts, throttle, words):
+    result = gemm("flopwatch", 64, "float16", teraflops, telemetry={"throttle": throttle})
+    known = {"name": "gemm", "params": result.params, "cache": "cold", "rate": 100e12}
+    monkeypatch.setattr(acceptance, "known_cards", lambda: {"Card": {"rates": [known]}})
+    card = {
+        "device": "cuda:0",
+        "name": "Card",
+        "uuid": "GPU-1",
+        "pcie_width_max": 16,
+        "pcie_generation_max": 5,
+        "nvlinks": 18,
+        **facts,
+    }
+    assert len(acceptance.card_faults(card, [result])) == bool(words)
+    assert (words or "is in line") in as_text(checkup_tables([result], {"devices": [card]}), 100)
