@@ -1,5 +1,7 @@
 """`flopwatch run`."""
 
+import os
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -24,6 +26,9 @@ def run(
     device: Annotated[
         str, typer.Option(metavar="LIST", help="cpu, cuda (every GPU), cuda:0,cuda:3, or all.")
     ] = "all",
+    in_turn: Annotated[
+        bool, typer.Option("--in-turn", help="Measure GPUs one after another, not all at once.")
+    ] = False,
     backend: Annotated[
         str | None,
         typer.Option(
@@ -114,7 +119,15 @@ def run(
     timeout: common.TimeoutOption = 60,
     details: common.DetailsOption = False,
     form: common.FormatOption = Format.table,
-    out: common.OutOption = None,
+    destination: Annotated[
+        str | None,
+        typer.Option(
+            "--out",
+            metavar="PATH",
+            help="Write the result file, as results arrive. "
+            "In FOLDER/ it gets a name unique to this host and its devices.",
+        ),
+    ] = None,
 ) -> None:
     """Race our kernels and the installed libraries, checking every answer.
 
@@ -127,11 +140,13 @@ def run(
     """
     from flopwatch.errors import InputError
     from flopwatch.files import require_distinct
+    from flopwatch.runner.fleet.naming import slurm_node
     from flopwatch.runner.heat import Heat, Settings
     from flopwatch.runner.meet import Meet
     from flopwatch.runner.planning import plan_heats
     from flopwatch.workloads._base import Options
 
+    out = None if destination is None else _result_file(destination, device)
     common.prepare_outputs(out, plots)
     if out:
         require_distinct(out, [shapes or ""])
@@ -160,7 +175,11 @@ def run(
         tell=remarks.append,
     )
     objections = _count_gpus(expect_gpus)
-    meet = Meet(heats, repeat=repeat, threads=threads, timeout=timeout, out=out)
+    meet = Meet(heats, repeat=repeat, threads=threads, timeout=timeout, out=out, in_turn=in_turn)
+    if node := slurm_node():
+        meet.run.machine["node"] = node
+    if objections:
+        meet.run.machine["objections"] = list(objections)
 
     def title(heat: Heat) -> str:
         return " ".join([heat.workload, heat.device, *map(str, heat.params.values())])
@@ -181,6 +200,18 @@ def run(
     for remark in remarks + objections:
         common.tell(remark)
     raise typer.Exit(common.exit_status(meet.run) or (common.FAILED if objections else 0))
+
+
+def _result_file(destination: str, devices: str) -> Path:
+    from flopwatch.devices.select import select_devices
+    from flopwatch.runner.fleet.naming import file_name, make_folder
+
+    path = Path(destination)
+    if not (destination.endswith("/") or (destination and os.path.isdir(path))):  # noqa: PTH112
+        return path
+    name = file_name(select_devices(devices))
+    make_folder(path)
+    return path / name
 
 
 def _count_gpus(expected: int | None) -> list[str]:

@@ -1,28 +1,36 @@
 """Running heats in workers, and keeping what they return."""
 
-import dataclasses
+import contextlib
+import itertools
+import os
+import threading
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from concurrent.futures import FIRST_EXCEPTION, Future, ThreadPoolExecutor, wait
 from pathlib import Path
 from typing import Any
 
-from flopwatch.backends import loaded_backends
 from flopwatch.devices.cpu import THREAD_VARIABLES, thread_count
 from flopwatch.devices.gpu import gpu, gpu_index
 from flopwatch.devices.nvml import nvml
-from flopwatch.errors import InputError
+from flopwatch.devices.placement import cpus_near, showing_only
 from flopwatch.results.repeats import merge_repeats
 from flopwatch.results.result import Result
 from flopwatch.results.run import Run
-from flopwatch.runner.heat import Heat, run_heat, warm_up
-from flopwatch.runner.machine import describe_machine, thread_pools
+from flopwatch.runner.heat import Heat
+from flopwatch.runner.lane import Lane
+from flopwatch.runner.machine import describe_machine
 from flopwatch.runner.saving import Saver
-from flopwatch.runner.worker import Pulse, Worker, WorkerLostError
-from flopwatch.workloads._user import is_user_function, user_function
+from flopwatch.workloads._user import is_user_function
+
+OnStart = Callable[[Heat], None]
 
 
 class Meet:
-    """A list of heats. `run` holds what is finished, even after an interruption."""
+    """A list of heats. `run` holds what is finished, even after an interruption.
+
+    Several GPUs run each case at the same time, unless `in_turn`. The CPU always runs alone.
+    """
 
     def __init__(
         self,
@@ -32,87 +40,136 @@ class Meet:
         threads: int | None = None,
         timeout: float = 60,
         out: Path | None = None,
+        in_turn: bool = False,
     ) -> None:
-        self._heats, self._repeat = heats, repeat
-        self._worker = Worker(
-            timeout, dict.fromkeys(THREAD_VARIABLES, str(threads or thread_count()))
-        )
+        self._heats: dict[str, list[Heat]] = defaultdict(list)
+        for heat in heats:
+            self._heats[heat.device].append(heat)
+        self._repeat, self._threads, self._timeout = repeat, threads, timeout
+        self._cards = {d: gpu(i) for d in self._heats if (i := gpu_index(d)) is not None}
+        self._in_turn = in_turn
         self._repeats: dict[Any, list[Result]] = defaultdict(list)
-        self._merged: dict[Any, Result] = {}
-        self._warmed: set[str] = set()
-        """The backends that the worker has loaded."""
-        indexes = dict.fromkeys(gpu_index(heat.device) for heat in heats)
-        self.run = Run(machine=describe_machine([gpu(i) for i in indexes if i is not None]))
-        self._saver = Saver(self.run, out, lambda: list(self._merged.values()))
+        self._merged: dict[str, dict[Any, Result]] = {device: {} for device in self._heats}
+        self._keeping = threading.Lock()
+        self.run = Run(machine=describe_machine(list(self._cards.values())))
+        if len(self._cards) > 1:
+            self.run.machine["gpus_at_once"] = 1 if in_turn else len(self._cards)
+        self._saver = Saver(self.run, out, self._results)
 
-    def hold(self, on_start: Callable[[Heat], None] = lambda _heat: None) -> None:
-        """Each repeat runs all the heats in a fresh worker, so repeats lie apart in time."""
-        with self._saver, self._worker:
-            self._load_user_functions()
-            for _ in range(self._repeat):
-                device = self._heats[0].device
-                for heat in self._heats:
-                    if heat.device != device:  # a worker holds its GPU's memory until it ends
-                        self._retire(device)
-                        device = heat.device
+    def hold(self, on_start: OnStart = lambda _heat: None) -> None:
+        """Each repeat runs all the heats in fresh workers, so repeats lie apart in time."""
+        lane = Lane(self._timeout, self._thread_limits(1), self._keep)
+        self.run.extra["unfinished"] = True
+        with self._saver, contextlib.ExitStack() as ending:
+            ending.callback(lane.abandon)
+            names = {b for heats in self._heats.values() for heat in heats for b in heat.backends}
+            for name in sorted(filter(is_user_function, names)):
+                lane.load(name)
+            for devices in self._turns() * self._repeat:
+                if devices != ["cpu"] and len(self._cards) > 1:
+                    lane.retire()  # a user's module may have claimed a card
+                    self._hold_abreast(devices, on_start)
+                for device in devices:
+                    self._hold_alone(lane, device, on_start)
+            del self.run.extra["unfinished"]
+
+    def _turns(self) -> list[list[str]]:
+        """The devices, in groups that work at the same time."""
+        groups: dict[str, list[str]] = defaultdict(list)
+        for device in self._heats:
+            groups[device if self._in_turn or device == "cpu" else "cuda"].append(device)
+        return list(groups.values())
+
+    def _thread_limits(self, workers: int) -> dict[str, str]:
+        threads = self._threads or max(1, thread_count() // workers)
+        return dict.fromkeys(THREAD_VARIABLES, str(threads))
+
+    def _runs_alone(self, heat: Heat) -> bool:
+        """A copy between two cards needs both to itself."""
+        return heat.device == "cpu" or len(self._cards) == 1 or "peer" in heat.params
+
+    def _hold_alone(self, lane: Lane, device: str, on_start: OnStart) -> None:
+        for heat in filter(self._runs_alone, self._heats[device]):
+            on_start(heat)
+            lane.race(heat)
+        self._retire(lane, device)  # a worker holds its GPU's memory until it ends
+
+    def _hold_abreast(self, devices: list[str], on_start: OnStart) -> None:
+        """The cards keep step, so that each meets a case under the same load from the others."""
+        limits = self._thread_limits(len(self._cards))
+        with contextlib.ExitStack() as ending:
+            tracks = {}
+            for device in devices:
+                card = self._cards[device]
+                # Libraries claim memory on every card that they can see, so each sees one.
+                lane = Lane(self._timeout, limits | showing_only(card.index), self._keep, "cuda:0")
+                tracks[device] = _Track(lane, cpus_near(card.uuid))
+                ending.callback(tracks[device].close)
+            lists = (itertools.filterfalse(self._runs_alone, self._heats[d]) for d in devices)
+            for step in itertools.zip_longest(*lists):
+                heats = [heat for heat in step if heat]
+                for heat in heats:
                     on_start(heat)
-                    self._race(heat)
-                self._retire(device)
+                for action in (Lane.prepare, Lane.race):
+                    _await([tracks[heat.device].start(action, heat) for heat in heats])
+            _await([track.start(self._retire, device) for device, track in tracks.items()])
 
-    def _load_user_functions(self) -> None:
-        names = {name for heat in self._heats for name in heat.backends if is_user_function(name)}
-        for name in sorted(names):
-            try:
-                self._worker.call(_load, name, loading=True)
-            except WorkerLostError as error:
-                raise InputError(f"--backend {name}: importing it {error}.") from None
-
-    def _retire(self, device: str) -> None:
-        """End the worker, first asking about the libraries that it has loaded."""
-        if self._worker.running:
+    def _retire(self, lane: Lane, device: str) -> None:
+        link = None
+        if lane.running and device in self._cards:  # an idle card slows its link to save power
+            link = nvml().sensor(self._cards[device].uuid).describe()
+        survey = lane.retire()
+        with self._keeping:
             for card in self.run.machine["devices"]:
-                if card["device"] == device != "cpu":  # an idle card slows its link to save power
-                    link = nvml().sensor(card["uuid"]).describe()
+                if link and card["device"] == device:
                     card["pcie_generation_busy"] = link["pcie_generation"]
-            try:
-                pools, builds = self._worker.call(_survey, loading=True)
-            except WorkerLostError:
-                return
-            self.run.machine["devices"][0]["blas"] = pools
-            self.run.machine.setdefault("builds", {}).update(builds)
-        self._worker.close()
-
-    def _race(self, heat: Heat) -> None:
-        try:
-            if not self._warmed.issuperset(heat.backends) or not self._worker.running:
-                self._warmed = {*heat.backends, *(self._warmed if self._worker.running else ())}
-                self._worker.call(warm_up, heat, loading=True)
-            self._keep(self._worker.call(run_heat, heat))
-        except WorkerLostError as loss:
-            # A hang shows its culprit. A crash may come of damage that a rival did earlier.
-            if len(heat.backends) == 1 or (loss.hung and loss.during in heat.backends):
-                culprit = loss.during if len(heat.backends) > 1 else heat.backends[0]
-                others = tuple(name for name in heat.backends if name != culprit)
-                failure = heat.blank(culprit)
-                failure.fail(str(loss))
-                self._keep([failure])
-                fields = [others] if others else []
-            else:
-                fields = [(name,) for name in heat.backends]
-            for field in fields:
-                self._race(dataclasses.replace(heat, backends=field))
+            if survey:
+                if device == "cpu" or "cpu" not in self._heats:
+                    self.run.machine["devices"][0]["blas"] = survey[0]
+                self.run.machine.setdefault("builds", {}).update(survey[1])
 
     def _keep(self, results: list[Result]) -> None:
-        for result in results:
-            self._repeats[result.key].append(result)
-            self._merged[result.key] = merge_repeats(self._repeats[result.key])
-        self._saver.offer()
+        with self._keeping:
+            for result in results:
+                self._repeats[result.key].append(result)
+                self._merged[result.device][result.key] = merge_repeats(self._repeats[result.key])
+            self._saver.offer()
+
+    def _results(self) -> list[Result]:
+        return [result for results in self._merged.values() for result in results.values()]
 
 
-def _load(_pulse: Pulse, name: str) -> None:
-    user_function(name)
+class _Track:
+    """A lane on a thread of its own.
+
+    A worker dies with the thread that started it, and inherits that thread's CPUs.
+    """
+
+    def __init__(self, lane: Lane, cpus: list[int]) -> None:
+        self._lane, self._thread = lane, ThreadPoolExecutor(1)
+        self._task = self._thread.submit(_pin_thread, cpus)
+
+    def start(self, action: Callable[[Lane, Any], None], argument: Any) -> Future[None]:
+        self._task = self._thread.submit(action, self._lane, argument)
+        return self._task
+
+    def close(self) -> None:
+        self._lane.abandon()
+        while wait([self._task], 0.1).not_done:  # it may have been about to start a worker
+            self._lane.abandon()
+        self._lane.abandon()
+        self._thread.shutdown()
 
 
-def _survey(_pulse: Pulse) -> tuple[list[dict[str, Any]], dict[str, Any]]:
-    builds = {backend.name: backend.build_info() for backend in loaded_backends()}
-    return thread_pools(), {name: build for name, build in builds.items() if build}
+def _pin_thread(cpus: list[int]) -> None:
+    with contextlib.suppress(AttributeError, OSError):  # only Linux can, and a sandbox may refuse
+        os.sched_setaffinity(0, cpus)
+
+
+def _await(tasks: list[Future[None]]) -> None:
+    """Wait for all, or raise the first error. Waking now and then lets Ctrl-C through."""
+    while tasks:
+        done, pending = wait(tasks, 0.25, FIRST_EXCEPTION)
+        for task in done:
+            task.result()
+        tasks = list(pending)

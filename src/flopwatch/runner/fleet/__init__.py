@@ -1,0 +1,1 @@
+"""Measuring many machines into one folder."""

@@ -1,0 +1,36 @@
+"""Names that keep apart the files which many machines write into one folder."""
+
+import hashlib
+import os
+import platform
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+from flopwatch.devices.gpu import gpu, gpu_index
+from flopwatch.errors import InputError
+
+
+def slurm_node() -> str | None:
+    """Slurm's name for this machine, which need not be its host name."""
+    return os.environ.get("SLURMD_NODENAME") or None
+
+
+def file_name(devices: Sequence[str]) -> str:
+    """Such as `gpu07-8gpu-cpu-5d41402abc.json`.
+
+    The digest is of the cards' UUIDs: under a launcher, every task may call its card `cuda:0`.
+    """
+    host = slurm_node() or platform.node()
+    cards = [gpu(index).uuid for index in map(gpu_index, devices) if index is not None]
+    kinds = [f"{len(cards)}gpu"] * bool(cards) + ["cpu"] * ("cpu" in devices)
+    digest = hashlib.sha256(repr((host, sorted(cards))).encode()).hexdigest()[:10]
+    stem = re.sub(r"[^\w.-]", "_", host, flags=re.ASCII).lstrip(".-")[:100] or "host"
+    return f"{'-'.join([stem, *kinds, digest])}.json"
+
+
+def make_folder(folder: Path) -> None:
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise InputError(f"--out {folder}: {error.strerror}; choose another folder.") from None

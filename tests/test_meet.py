@@ -1,0 +1,176 @@
+"""Several GPUs, played by real workers whose heats are scripted."""
+
+import json
+import os
+import signal
+import threading
+import time
+from pathlib import Path
+from types import SimpleNamespace
+
+import cloudpickle
+import psutil
+import pytest
+
+from flopwatch.devices import placement
+from flopwatch.devices.gpu import Gpu
+from flopwatch.errors import InputError
+from flopwatch.results.run import load
+from flopwatch.runner import lane, meet
+from flopwatch.runner.fleet import naming
+from flopwatch.runner.heat import Heat, Settings
+
+CPUS = sorted(os.sched_getaffinity(0))
+GPUS = ["cuda:0", "cuda:1"]
+
+
+def card(index):
+    return Gpu(index, "Scripted", f"GPU-{index}", (9, 0), 1, 1, 1, 1.0, 1.0)
+
+
+def scripted(pulse, heat):
+    """Does what the backends' names say, and notes who else is at work."""
+    folder, seen = Path(heat.params["folder"]), os.environ["CUDA_VISIBLE_DEVICES"]
+    (folder / f"{os.getpid()}.pid").touch()
+    for backend in heat.backends:
+        pulse(backend)
+        if backend == "meets":  # it ends only if the other card is in the same heat
+            (folder / f"{seen}.{heat.params['step']}").touch()
+            while len(list(folder.glob(f"*.{heat.params['step']}"))) < 2:
+                time.sleep(0.01)
+        if backend == "crashes" and seen == "7":
+            os.abort()
+        if backend == "refuses" and seen == "7":
+            raise InputError("refused")
+        if backend in {"hangs", "refuses"}:
+            (folder / f"{seen}.hangs").touch()
+            time.sleep(600)
+    results = [heat.blank(backend) for backend in heat.backends]
+    for result in results:
+        result.seconds = 1.0
+        result.extra = {
+            "seen": [seen, heat.device],
+            "cpus": sorted(os.sched_getaffinity(0)),
+            "alive": len(alive(folder)),
+        }
+    return results
+
+
+def alive(folder):
+    return [file for file in folder.glob("*.pid") if psutil.pid_exists(int(file.stem))]
+
+
+@pytest.fixture
+def make(monkeypatch, tmp_path, request):
+    cloudpickle.register_pickle_by_value(request.module)
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "5,7")
+    monkeypatch.setattr(meet, "gpu", card)
+    monkeypatch.setattr(meet, "cpus_near", {"GPU-0": CPUS[:1], "GPU-1": CPUS[-1:]}.get)
+    monkeypatch.setattr(lane, "run_heat", scripted)
+    monkeypatch.setattr(lane, "warm_up", lambda pulse, heat: None)
+
+    def make(fields, devices=GPUS, **options):
+        heats = [
+            Heat("gemm", {"folder": str(tmp_path), "step": step}, device, field, Settings())
+            for device in devices
+            for step, field in enumerate([("plain",)] if device == "cpu" else fields)
+        ]
+        return meet.Meet(heats, out=tmp_path / "r.json", **options)
+
+    yield make
+    cloudpickle.unregister_pickle_by_value(request.module)
+    assert not alive(tmp_path)
+    assert sorted(os.sched_getaffinity(0)) == CPUS
+
+
+def test_gpus_run_together_each_near_its_card_and_the_cpu_alone(make, tmp_path):
+    make([("meets",), ("meets",)], ["cuda:0", "cpu", "cuda:1"]).hold()
+    run = load(tmp_path / "r.json")
+    first = {"seen": ["5", "cuda:0"], "cpus": CPUS[:1], "alive": 2}
+    second = {"seen": ["7", "cuda:0"], "cpus": CPUS[-1:], "alive": 2}
+    processor = {"seen": ["5,7", "cpu"], "cpus": CPUS, "alive": 1}
+    assert [(r.device, r.extra) for r in run] == [
+        *[("cuda:0", first)] * 2,
+        ("cpu", processor),
+        *[("cuda:1", second)] * 2,
+    ]
+    assert (run.machine["gpus_at_once"], run.extra) == (2, {})
+
+
+def test_in_turn_with_repeats(make, tmp_path):
+    held = make([("plain",)], in_turn=True, repeat=2)
+    held.hold()
+    assert [(r.extra["alive"], len(r.repeats)) for r in held.run] == [(1, 2), (1, 2)]
+    assert len(list(tmp_path.glob("*.pid"))) == 4
+
+
+def test_one_gpu_is_neither_pinned_nor_renamed(make):
+    held = make([("plain",)], ["cuda:1"])
+    held.hold()
+    assert held.run[0].extra == {"seen": ["5,7", "cuda:1"], "cpus": CPUS, "alive": 1}
+
+
+def test_a_copy_between_cards_sees_both_and_runs_alone(make, tmp_path):
+    params = {"folder": str(tmp_path), "peer": "the other"}
+    held = meet.Meet([Heat("transfer", params, d, ("plain",), Settings()) for d in GPUS])
+    held.hold()
+    assert [r.extra for r in held.run] == [
+        {"seen": ["5,7", device], "cpus": CPUS, "alive": 1} for device in GPUS
+    ]
+
+
+def test_a_crash_on_one_card_costs_only_its_contender(make):
+    held = make([("plain", "crashes"), ("meets",)])
+    held.hold()
+    assert [(r.device, r.backend) for r in held.run if not r.ok] == [("cuda:1", "crashes")]
+    assert len(held.run) == 6
+
+
+def test_a_refusal_on_one_card_stops_the_others(make):
+    with pytest.raises(InputError, match="refused"):
+        make([("refuses",)], timeout=600).hold()
+
+
+def test_ctrl_c_keeps_what_is_done_and_blames_nobody(make, tmp_path):
+    def interrupt():
+        while len(list(tmp_path.glob("*.hangs"))) < 2:
+            time.sleep(0.02)
+        os.kill(os.getpid(), signal.SIGUSR1)
+
+    previous = signal.signal(signal.SIGUSR1, signal.default_int_handler)
+    threading.Thread(target=interrupt, daemon=True).start()
+    with pytest.raises(KeyboardInterrupt):
+        make([("plain",), ("plain", "hangs")]).hold()
+    signal.signal(signal.SIGUSR1, previous)
+    run = load(tmp_path / "r.json")
+    assert ([r.status for r in run], run.extra) == (["ok", "ok"], {"unfinished": True})
+
+
+@pytest.mark.parametrize(
+    ("mask", "near"), [([0b10, 0b100], [1, 66]), ([0b100, 0], None), (None, None)]
+)
+def test_the_cpus_near_a_card_are_among_ours(monkeypatch, mask, near):
+    answers = {"DeviceGetHandleByUUID": "handle", "DeviceGetCpuAffinity": mask}
+    source = SimpleNamespace(ask=lambda question, *_: answers[question])
+    monkeypatch.setattr(placement, "nvml", lambda: source)
+    monkeypatch.setattr(placement, "allowed_cpus", lambda: [0, 1, 65, 66])
+    assert placement.cpus_near("GPU-0") == (near or [0, 1, 65, 66])
+
+
+def test_tasks_that_each_see_one_card_write_different_files(monkeypatch):
+    names = set()
+    for host in ("a/b", "a_b", ".."):
+        for index in (0, 1):
+            monkeypatch.setenv("SLURMD_NODENAME", host)
+            monkeypatch.setattr(naming, "gpu", lambda _, index=index: card(index))
+            names |= {naming.file_name(["cuda:0"]), naming.file_name(["cuda:0", "cpu"])}
+    assert len(names) == 12
+    assert not any("/" in name or name.startswith(".") for name in names)
+
+
+def test_out_folder(cli, tmp_path):
+    line = "run gemm --device cpu --backend numpy --shapes 8 --budget 0.005 --out"
+    for node, out in (("n1", "new/all/"), ("n2", "new/all"), ("n2", "new/all")):
+        assert cli(*line.split(), out, SLURMD_NODENAME=node).returncode == 0
+    files = sorted((tmp_path / "new/all").iterdir())
+    assert [json.loads(file.read_text())["machine"]["node"] for file in files] == ["n1", "n2"]
