@@ -86,6 +86,11 @@ def test_a_backend_without_the_workload_is_told_which_have_it():
         all_workloads()["aes"].contender("numpy", {"size": 1, "key_bits": 128}, "cpu")
 
 
+def test_hashlib_is_spared_a_size_meant_for_many_cores():
+    with pytest.raises(UnavailableError, match="too long"):
+        all_workloads()["pow"].contender("openssl", {"size": 2**30}, "cpu")
+
+
 def test_rates_count_hashes_and_payload(cli, tmp_path):
     names = "sha256", "pow", "aes", "chacha20"
     done = cli("run", *names, *["--device", "cpu", "--size", 3001, "--budget", 0.01, "--out", "r"])

@@ -189,12 +189,12 @@ def _prepare(
 ) -> tuple[Backend, Callable[[Any, Any, Any], Any]]:
     """The library whose arrays are used, and the product."""
     n, dtype = settings.matrix_size, settings.dtype
-    holder = library
-    if library.name == "flopwatch":
-        holder = all_backends()["numpy" if device == "cpu" else "cupy"]
+    holder = all_backends()["cupy"] if library.name == "flopwatch" else library
     try:
         if device != "cpu" and holder.name == "cupy" and (reason := find_gpus()[1]):
             raise UnavailableError(reason)
+        if device == "cpu" and holder is not library:
+            raise UnavailableError("our GEMM runs only on a GPU")
         library.require(device)
         holder.require(device)
     except UnavailableError as error:

@@ -19,6 +19,7 @@ from flopwatch.workloads._base import Contender, Count, Data, Layout, Options, P
 
 RIGHT = Judgement(0.0)
 _PIECE = 2**24  # bytes on the host at once
+_MOST_FOR_HASHLIB = 2**22  # about five seconds
 _HASHLIB_NOTE = "a Python loop over hashlib, on one thread, since short messages hold the GIL."
 _GIL_NOTE = "on one core at a time, since cryptography before 50 holds the GIL; upgrade it."
 
@@ -65,6 +66,10 @@ class HashWorkload(CryptoWorkload):
     def enter(self, backend: str, params: Params, device: str) -> Contender:
         library = all_backends()[backend]
         if backend == "openssl":
+            if params["size"] > _MOST_FOR_HASHLIB:
+                raise UnavailableError(
+                    f"a hashlib loop would take too long; use a size up to {_MOST_FOR_HASHLIB:,}"
+                )
             return Contender(library, functools.partial(self.hashlib, params), note=_HASHLIB_NOTE)
         if device != "cpu":
             return Contender(library, functools.partial(self.on_gpu, params))
