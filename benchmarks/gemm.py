@@ -149,7 +149,8 @@ def accuracy():
         "scaled by B's columns": lambda a, b: (a, b * scales(b.shape[1])),
         "scaled along k": lambda a, b: (a * scales(len(b)), b / scales(len(b))[:, None]),
     }
-    shapes = "1x4096x4096:NT,16x1760x1760,128x4096x4096:NT,8457x35x2048,2048,512x512x64,32x2048x65536,256x256x65536,2048x2048x65536"
+    shapes = "1x4096x4096:NT,16x1760x1760,128x4096x4096:NT,8457x35x2048,2048,"
+    shapes += "512x512x64,32x2048x65536,256x256x65536,2048x2048x65536"
     for name, change in data.items():
         worst = []
         for shape in (Shape(*each) for each in parse_shapes(shapes)):

@@ -12,9 +12,7 @@ import flopwatch
 
 device = (sys.argv[1:] or ["cpu"])[0]
 # Arrays of 400 MB or of 1.6 GB. On a GPU, the libraries' copy is the driver's own.
-size, backends = (
-    ("100M", "flopwatch,numpy,torch") if device == "cpu" else ("400M", "flopwatch,cupy,torch")
-)
+size = "100M" if device == "cpu" else "400M"
 budget = "1" if device == "cpu" else "0.1"
 with tempfile.TemporaryDirectory() as folder:
     out = Path(folder, "memory.json")
@@ -23,8 +21,6 @@ with tempfile.TemporaryDirectory() as folder:
         device,
         "--size",
         size,
-        "--backend",
-        backends,
         "--budget",
         budget,
         "--out",
@@ -33,14 +29,15 @@ with tempfile.TemporaryDirectory() as folder:
     subprocess.run([sys.executable, "-m", "flopwatch", "run", "memory", *words], check=True)
     run = flopwatch.load(out)
 
-print(
-    "\n| Kernel | Ours, GB/s | Fastest library | Ratio | Share of the limit |\n|:--|--:|--:|--:|--:|"
-)
+print("\n| Kernel | Ours, GB/s | Fastest library | Ratio | Share of the limit |")
+print("|:--|--:|--:|--:|--:|")
 for ours in (result for result in run if result.backend == "flopwatch"):
     rivals = [r for r in run if r.params == ours.params and r is not ours and r.ok]
     best = max(rivals, key=lambda result: result.rate)
     share = f"{ours.limit['share']:.1%}" if ours.limit else ""
-    print(
-        f"| {ours.params['kernel']} | {ours.rate / 1e9:.4g} | {best.rate / 1e9:.4g} ({best.backend}) "
-        f"| {ours.rate / best.rate:.3f} | {share} |"
-    )
+    cells = [
+        ours.params["kernel"],
+        f"{ours.rate / 1e9:.4g}",
+        f"{best.rate / 1e9:.4g} ({best.backend})",
+    ]
+    print("|", " | ".join([*cells, f"{ours.rate / best.rate:.3f}", share]), "|")

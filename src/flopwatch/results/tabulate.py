@@ -70,7 +70,9 @@ def _list_table(kind: str, results: list[Result], where: str, *, details: bool) 
         devices = " and ".join(dict.fromkeys(result.device for result in results))
         title, labels = f"{name} on {devices}", short_labels(results)
     else:
-        title, labels = f"On {where}", short_labels(results)
+        names = {result.name for result in results}
+        title = f"{min(names)} on {where}" if len(names) == 1 < len(results) else f"On {where}"
+        labels = short_labels(results)
     table = _rows(title, results, labels, details=details)
     table.notes = [*filter(None, [notes.method(results)])]
     if kind != "variants":

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from flopwatch.backends import owner
+from flopwatch.backends import all_backends, owner
 from flopwatch.backends._base import Stored
 from flopwatch.checking.bench import Bench, itemsize
 from flopwatch.checking.bounds import Judgement
@@ -72,7 +72,8 @@ def warm_up(pulse: Pulse, heat: Heat) -> None:
     """Import and measure what only the first heat needs, where a short timeout does not apply."""
     workload = all_workloads()[heat.workload]
     for backend in heat.backends:
-        pulse(backend)
+        library = all_backends().get(backend)
+        pulse(backend, library.patience if library else 0)
         with contextlib.suppress(Exception):  # the heat itself will meet and report it
             workload.contender(backend, heat.params, heat.device)
     pulse("")

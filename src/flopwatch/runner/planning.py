@@ -40,7 +40,9 @@ def plan_heats(
                 refusals.append(error)  # such as a dtype that only other workloads have
                 continue
             field = _field(workload, device, named, missing)
-            heats += [Heat(workload.name, params, device, field, settings) for params in cases]
+            for params in cases:
+                suited = tuple(b for b in field if b in named or workload.suits(b, params, device))
+                heats += [Heat(workload.name, params, device, suited, settings)] * bool(suited)
     if not heats:
         names = " and ".join(workload.name for workload in chosen)
         raise refusals[0] if refusals else InputError(f"{names} needs a GPU, and none is chosen.")

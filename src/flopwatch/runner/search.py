@@ -10,7 +10,7 @@ from flopwatch.runner.space import Config
 from flopwatch.runner.worker import Pulse, Worker, WorkerLostError
 from flopwatch.timing.sampler import Budget
 
-_SCREENING = Budget(0.03, most_rounds=4)
+_SCREENING = Budget(0.03, most_rounds=4, warm_up=False)  # the check has made the first call
 _HOPELESS = 1.5
 _FINALISTS = 8
 _CONTENTION = 1.15  # how far behind the leader a finalist may have been

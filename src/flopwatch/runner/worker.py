@@ -8,6 +8,7 @@ import os
 import pickle
 import queue
 import signal
+import struct
 import subprocess
 import sys
 import tempfile
@@ -23,7 +24,8 @@ import psutil
 from flopwatch.errors import FlopwatchError, InputError, describe
 
 T = TypeVar("T")
-_PULSE_BYTES = 512
+_STEP = struct.Struct("d496s")  # after a count of 8 bytes: the patience and the label
+_PULSE_BYTES = 8 + _STEP.size
 _START_UP_SECONDS = 60.0
 _PR_SET_PDEATHSIG = 1
 _BOOT = "import sys; sys.path[:] = sys.argv[2:]; from flopwatch.runner.worker import serve; serve()"
@@ -47,8 +49,9 @@ class Pulse:
     def __init__(self, memory: mmap.mmap) -> None:
         self._memory, self._count = memory, 0
 
-    def __call__(self, label: str) -> None:
-        self._memory[8:] = label.encode()[: _PULSE_BYTES - 8].ljust(_PULSE_BYTES - 8, b"\0")
+    def __call__(self, label: str, patience: float = 0) -> None:
+        """With `patience`, this step may take that many seconds whatever the timeout."""
+        self._memory[8:] = _STEP.pack(patience, label.encode())
         self.again()
 
     def again(self) -> None:
@@ -138,7 +141,8 @@ class _Child:
             except queue.Empty:
                 # A process that the job forked may hold the pipe open after the worker's death.
                 kind = "waiting" if self._process.poll() is None else "closed"
-            during = self._pulse[8:].rstrip(b"\0").decode(errors="replace")
+            patience, label = _STEP.unpack(self._pulse[8:])
+            during = label.rstrip(b"\0").decode(errors="replace")
             if kind == "done":
                 return value
             if kind == "refused":
@@ -147,10 +151,10 @@ class _Child:
                 raise WorkerLostError(value if kind == "raised" else self._death(logged), during)
             if self._pulse[:8] != seen:
                 seen, since = self._pulse[:8], time.monotonic()
-            allowed = timeout if any(seen) else max(timeout, _START_UP_SECONDS)
+            allowed = max(timeout, patience if any(seen) else _START_UP_SECONDS)
             if time.monotonic() - since > allowed:
                 reason = (
-                    f"hung: no progress for {timeout:g} s; if it is only slow, raise the timeout"
+                    f"hung: no progress for {allowed:g} s; if it is only slow, raise the timeout"
                 )
                 raise WorkerLostError(reason, during, hung=True)
 

@@ -49,7 +49,7 @@ def caller_seconds(
 
 
 class GatedWatch(ABC):
-    turn = 0.0005
+    turn = 0.0003
 
     def __init__(
         self,

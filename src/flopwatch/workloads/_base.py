@@ -97,6 +97,10 @@ class Workload(ABC):
     def backends(self, device: str) -> Sequence[str]:
         """The backends that race by default."""
 
+    def suits(self, backend: str, params: Params, device: str) -> bool:  # noqa: ARG002
+        """Should a default backend take part in this case? One that is named always does."""
+        return True
+
     @abstractmethod
     def layouts(self, params: Params) -> tuple[list[Layout], list[Layout]]:
         """Of the inputs and of the outputs."""

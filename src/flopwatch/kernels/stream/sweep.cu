@@ -17,26 +17,33 @@ __device__ __forceinline__ Index nanoseconds() {
     return now;
 }
 
+__device__ __forceinline__ float load(const float* from) {
+    float value;
+    asm("ld.global." LOAD ".f32 %0, [%1];" : "=f"(value) : "l"(from));
+    return value;
+}
+
 extern "C" __global__ void __launch_bounds__(1024)
 flopwatch_sweep_copy(const float* from, float* to, Index count, Record* records) {
     const Index start = TIMELINE ? nanoseconds() : 0, chunk = blockDim.x * ILP;
 
-    // The loop's bounds are the same for the whole block, as a barrier inside it needs.
+    // Whole chunks. The loop's bounds are the same for the whole block, as a barrier in it needs.
+    Index first = blockIdx.x * chunk;
 #pragma unroll 1
-    for (Index first = blockIdx.x * chunk; first < count; first += gridDim.x * chunk) {
-        const unsigned left = min(count - first, chunk);
-        unsigned threads = blockDim.x;
-        asm volatile("" : "+r"(threads));  // or every offset is kept in registers, at a cost in occupancy
+    for (; first + chunk <= count; first += gridDim.x * chunk) {
         float held[ILP];
+        const float* reading = from + first + threadIdx.x;
+        float* writing = to + first + threadIdx.x;
 #pragma unroll
-        for (int i = 0; i < ILP; ++i)
-            if (const unsigned place = i * threads + threadIdx.x; place < left)
-                asm volatile("ld.global." LOAD ".f32 %0, [%1];" : "=f"(held[i]) : "l"(from + first + place));
+        for (int i = 0; i < ILP; ++i, reading += blockDim.x) held[i] = load(reading);
 #pragma unroll
-        for (int i = 0; i < ILP; ++i)
-            if (const unsigned place = i * threads + threadIdx.x; place < left) to[first + place] = held[i];
+        for (int i = 0; i < ILP; ++i, writing += blockDim.x) *writing = held[i];
         if (BARRIER == LOOP) __syncthreads();
     }
+
+    // The last, partial chunk.
+#pragma unroll 4
+    for (Index i = first + threadIdx.x; i < count; i += blockDim.x) to[i] = load(from + i);
     if (BARRIER == END) __syncthreads();
 
     // A block lasts from its first warp's start to its last warp's end. No barrier is added.
