@@ -21,7 +21,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("files", nargs="+")
     parser.add_argument("--picture", type=Path)
-    parser.add_argument("--height", type=int, default=1430, help="of the picture, in pixels")
+    parser.add_argument("--height", type=int, default=1310, help="of the picture, in pixels")
     given = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         page, shot = Path(scratch, "report.html"), Path(scratch, "shot.png")

@@ -16,7 +16,6 @@ from flopwatch.report import findings, frame, render, render_sources
 from flopwatch.report.history import Source
 from flopwatch.report.roofline import rooflines
 from flopwatch.results.table import Column, Table
-from flopwatch.results.timeline import timeline_from_records
 
 DATA = Path(__file__).parent / "data"
 GPU = DATA / "h100-gemm.json"
@@ -77,7 +76,7 @@ def test_the_page_opens_with_the_verdict_and_fits_its_window(browse, gpu_page, w
     assert seen["verdict"] == "6 results: every answer right, no warnings."
     assert "flopwatch has 1.19 times the rate of cuBLAS" in seen["opening"]
     assert "580.178.04" in seen["opening"]
-    assert seen["sections"] == ["Warnings", "Roofline", "GEMM", "Samples and sensors", "Tables"]
+    assert seen["sections"] == ["Roofline", "GEMM", "Samples and sensors", "Warnings", "Tables"]
     assert seen["overflow"] <= 0
     assert len(seen["charts"]) == 6
     for how_to_read, words, size in seen["charts"]:
@@ -179,19 +178,7 @@ def test_an_impossible_rate_is_not_the_best_figure():
 
 
 def test_staircases_sweeps_and_timelines_are_embedded():
-    run = flopwatch.load(GPU)
-    common = {"device": "cuda:0", "seconds": 1e-5, "unit": "B/s"}
-    run.results = [
-        Result(
-            name="memory", params={"kernel": "copy", "size": n}, bytes=8 * n, rate=8e5 * n, **common
-        )
-        for n in (1000, 10_000, 100_000)
-    ] + [
-        Result(name="copy", params={"blocks": n, "block_size": 128}, rate=1e9 * n, **common)
-        for n in (2, 3)
-    ]
-    run[4].timeline = timeline_from_records(2, [0, 0, 900], [900, 800, 1700], [0, 1, 0])
-    page = render(run, "html", 80)
+    page = render(flopwatch.load(DATA / "h200-mixed.json"), "html", 80)
     sections = {text.partition("</h2>")[0]: text.count("<svg") for text in page.split("<h2>")[1:]}
     assert (sections["Bandwidth and sweeps"], sections["SM timelines"]) == (2, 1)
     assert "could not be drawn" not in page

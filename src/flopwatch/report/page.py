@@ -42,8 +42,9 @@ def report_page(sources: Sequence[Source]) -> str:
     opening = [*first(findings.contests), *first(findings.best_figures), *first(_machine_cards)]
     if len(sources) > 1:
         opening.insert(0, f"This is the newest result of each case in {len(sources):,} runs.")
+    notices = [*findings.notices(results)]
     sections = [
-        Section("Warnings", [*findings.notices(results)]),
+        Section("Failures", [notice for notice in notices if notice.mood == "bad"]),
         Section("History", [*charts(trend_charts(sources)), *history_tables(sources)]),
         Section("Roofline", [*drawn(rooflines), *unplaced(results)]),
         Section("GEMM", drawn(gemm_charts)),
@@ -51,6 +52,7 @@ def report_page(sources: Sequence[Source]) -> str:
         Section("SM timelines", drawn(_timelines, most=_MOST_TIMELINES)),
         Section("Rates and times", drawn(bar_charts)),
         Section("Samples and sensors", drawn(distributions, telemetry_charts)),
+        Section("Warnings", [notice for notice in notices if notice.mood != "bad"]),
         Section(
             "Tables", [t for run in runs for t in tabulate(run.results, run.machine, details=True)]
         ),

@@ -129,7 +129,8 @@ def _bars(results: list[Result], title: str, unit: str) -> Drawing:
                 length * (end / result.seconds) ** (-1 if unit else 1) for end in result.interval
             ]
             axes.plot(ends, [row, row], color=drawing.INK, linewidth=1)
-        axes.text(max(ends), row, f" {units.figure(length)}", va="center", fontsize=7.5)
+        beside: dict[str, Any] = {"textcoords": "offset points", "va": "center", "fontsize": 7.5}
+        axes.annotate(units.figure(length), (max(ends), row), (3, 0), **beside)
     axes.margins(x=0.12)
     axes.grid(False, axis="y")
     drawing.name_rows(axes, short_labels(shown))
