@@ -1,0 +1,1 @@
+"""Judging many machines from the folder of files that they wrote."""

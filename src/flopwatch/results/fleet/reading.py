@@ -1,0 +1,224 @@
+"""A fleet's files, cut down as they are read to the few numbers that a comparison needs."""
+
+import json
+import multiprocessing
+import os
+import re
+import signal
+import sys
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from flopwatch.errors import InputError
+from flopwatch.results.acceptance import card_faults
+from flopwatch.results.cases import case_label
+from flopwatch.results.result import Result
+from flopwatch.results.run import load
+
+_OUR_NAME = re.compile(r"(.+?)(?:-[0-9]+gpu(?:-cpu)?|-cpu)-[0-9a-f]{10}\.json")
+_FILES_FOR_A_PROCESS, _MOST_PROCESSES = 50, 8
+UNFINISHED = "its run did not finish, so only a part of its results is here"
+SERIES = ("sm_clock", "memory_clock", "power", "temperature")
+
+
+class Case(NamedTuple):
+    """Only times that agree in all of this are compared."""
+
+    name: str
+    backend: str
+    params: str
+    cache: str | None = None
+    timer: str | None = None
+    threads: int | None = None
+    unit: str | None = None
+    sustained: bool = False
+
+    def as_result(self, rate: float | None = None) -> Result:
+        return Result(
+            name=self.name,
+            backend=self.backend,
+            params=json.loads(self.params),
+            cache=self.cache,
+            timer=self.timer,
+            rate=rate,
+        )
+
+    @property
+    def label(self) -> str:
+        return case_label(self.as_result(), device=False) + " sustained" * self.sustained
+
+
+class Timing(NamedTuple):
+    """One device's time for a case, with the middle value of each series of its telemetry."""
+
+    seconds: float
+    soonest: float
+    """The quick end of the time's interval."""
+    rate: float | None
+    throttle: tuple[str, ...]
+    other_processes: float | None
+    warnings: tuple[str, ...]
+    sm_clock: float | None
+    memory_clock: float | None
+    power: float | None
+    temperature: float | None
+
+
+@dataclass(eq=False)
+class Device:
+    host: str
+    label: str
+    card: dict[str, Any]
+    """Its entry in the machine block."""
+    versions: dict[str, str]
+    faults: list[str]
+    timings: dict[Case, Timing] = field(default_factory=dict)
+    failures: dict[Case, str] = field(default_factory=dict)
+
+    @property
+    def model(self) -> str:
+        return self.card.get("name") or ("unnamed CPU" if self.label == "cpu" else "unnamed GPU")
+
+    @property
+    def uuid(self) -> str:
+        return self.card.get("uuid") or ""
+
+
+@dataclass
+class Sheet:
+    """One file."""
+
+    path: Path
+    host: str | None
+    created: str = ""
+    devices: list[Device] = field(default_factory=list)
+    lack: str | None = None
+    """Why this is not all that its host should have delivered."""
+    damage: str | None = None
+
+
+def host_in_name(path: Path) -> str | None:
+    """The host, if `run --out FOLDER/` named the file."""
+    match = _OUR_NAME.fullmatch(path.name)
+    return match[1] if match else None
+
+
+def read_sheets(paths: Sequence[Path]) -> list[Sheet]:
+    """Oldest first."""
+    shared: dict[Case, Case] = {}  # one object for each case, not one for each device
+    sheets = []
+    for sheet in _read_all(paths):
+        for device in sheet.devices:
+            device.timings = {shared.setdefault(c, c): t for c, t in device.timings.items()}
+        sheets.append(sheet)
+    return sorted(sheets, key=lambda sheet: sheet.created)
+
+
+def _read_all(paths: Sequence[Path]) -> Iterator[Sheet]:
+    cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else 1
+    processes = min(cores, _MOST_PROCESSES, len(paths) // _FILES_FOR_A_PROCESS)
+    if processes < 2:
+        yield from map(read_sheet, paths)
+        return
+    context = multiprocessing.get_context("spawn")
+    pool = ProcessPoolExecutor(processes, context, signal.signal, (signal.SIGINT, signal.SIG_IGN))
+    try:
+        yield from pool.map(read_sheet, paths, chunksize=8)
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def read_sheet(path: Path) -> Sheet:
+    try:
+        run = load(path)
+    except InputError as error:
+        lack = f"its file {path.name} is damaged"
+        return Sheet(path, host_in_name(path), lack=lack, damage=str(error))
+    machine = run.machine
+    host = str(machine.get("node") or machine.get("host") or path.stem)
+    by_device: dict[str, list[Result]] = {}
+    for result in run:
+        if "variant" not in result.params:  # the trials of --autotune
+            by_device.setdefault(result.device, []).append(result)
+    devices = [_device(host, label, results, machine) for label, results in by_device.items()]
+    idle = [device.label for device in devices if not device.timings and not device.failures]
+    lack = None
+    if run.extra.get("unfinished"):
+        lack = UNFINISHED
+    elif objections := machine.get("objections"):
+        lack = " ".join(map(str, objections)) if isinstance(objections, list) else str(objections)
+    elif not devices:
+        lack = f"its file {path.name} holds no results"
+    elif idle and (idle != ["cpu"] or len(devices) == 1):  # a workload may be for GPUs alone
+        label = next((label for label in idle if label != "cpu"), "cpu")
+        lack = f"nothing could run on {label}: {by_device[label][0].reason}"
+    devices = [device for device in devices if device.label not in idle]
+    return Sheet(path, host, run.created or "", devices, lack)
+
+
+def _device(host: str, label: str, results: list[Result], machine: dict[str, Any]) -> Device:
+    card = next((c for c in machine.get("devices") or () if c.get("device") == label), {})
+    card = card | {"uuid": card.get("uuid") or results[0].device_uuid}
+    if not isinstance(card.get("pcie_generation_busy"), int):
+        card["pcie_generation_busy"] = None
+    versions = {key: card.get(key) for key in ("driver", "cuda")} | (machine.get("libraries") or {})
+    device = Device(
+        host,
+        label,
+        card,
+        {name: str(version) for name, version in versions.items() if version},
+        card_faults(card | {"name": None}, results),  # rates are judged for the whole group
+    )
+    if errors := card.get("ecc_uncorrected_errors"):
+        device.faults.append(f"counting uncorrected ECC errors: {errors:g}")
+    for result in results:
+        name, backend, _, params = result.key
+        if result.status == "failed":
+            device.failures[Case(name, backend, params)] = result.reason or "failed"
+        elif result.seconds:
+            case = Case(
+                name, backend, params, result.cache, result.timer, result.threads, result.unit
+            )
+            soonest = min(result.seconds, *result.interval or (result.seconds,))
+            device.timings[case] = _timing(result, result.seconds, soonest, result.telemetry)
+            if held := result.sustained:
+                timing = _timing(result, held["seconds"], held["seconds"], held.get("telemetry"))
+                device.timings[case._replace(sustained=True)] = timing
+    return device
+
+
+def _timing(
+    result: Result, seconds: float, soonest: float, telemetry: dict[str, Any] | None
+) -> Timing:
+    record = telemetry or {}
+    return Timing(
+        seconds,
+        soonest or seconds,
+        result.rate and result.rate * (result.seconds or seconds) / seconds,
+        tuple(record.get("throttle") or ()),
+        record.get("other_processes"),
+        tuple([warning.code for warning in result.warnings]),
+        *[middle(record.get(name) or ()) for name in SERIES],
+    )
+
+
+def middle(values: Sequence[float | None]) -> float | None:
+    """The median of those that are known; of two in the middle, the lower."""
+    known = sorted([value for value in values if value is not None])
+    return known[(len(known) - 1) // 2] if known else None
+
+
+def newest_devices(sheets: Sequence[Sheet]) -> list[Device]:
+    """Each device once. Where several files have the same case, the newest counts."""
+    devices: dict[tuple[str, str, str], Device] = {}
+    for device in (device for sheet in sheets for device in sheet.devices):
+        key = device.host, device.label, device.uuid
+        if older := devices.get(key):
+            redone = {case[:3] for case in (*device.timings, *device.failures)}
+            device.timings |= {c: t for c, t in older.timings.items() if c[:3] not in redone}
+            device.failures |= {c: r for c, r in older.failures.items() if c[:3] not in redone}
+        devices[key] = device
+    return list(devices.values())

@@ -1,0 +1,167 @@
+"""Everything that a fleet's files say is wrong."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from statistics import median
+
+from flopwatch.errors import InputError
+from flopwatch.results.acceptance import IN_LINE, share_of_known
+from flopwatch.results.fleet.group import Group
+from flopwatch.results.fleet.hosts import natural
+from flopwatch.results.fleet.reading import Case, Device, Sheet, newest_devices, read_sheets
+from flopwatch.results.fleet.roll import load_roll
+from flopwatch.results.folder import result_files
+
+
+@dataclass
+class Standing:
+    """A group's median beside the shipped figures or the baseline, in one workload."""
+
+    model: str
+    workload: str
+    share: float
+    """The median over the cases."""
+    worst: Case
+    least_share: float
+    slow: bool
+
+
+@dataclass
+class Oddity:
+    """Hosts that differ from most others with the same model of device."""
+
+    what: str
+    value: str
+    usual: str
+    hosts: list[str]
+
+
+class Survey:
+    """`expected` has the nodes that should be there, each with the reason if it is known not to."""
+
+    def __init__(
+        self,
+        sheets: Sequence[Sheet],
+        expected: Mapping[str, str | None],
+        tolerance: float,
+        baseline: Sequence[Sheet] = (),
+    ) -> None:
+        self.groups = _groups(sheets, tolerance)
+        self.devices = [device for group in self.groups for device in group.devices]
+        self.lags = sorted((lag for g in self.groups for lag in g.lags), key=lambda x: -x.behind)
+        self.damaged = [sheet.damage for sheet in sheets if sheet.damage]
+        self.missing = _missing(sheets, expected)
+        self.oddities = _oddities(self.groups)
+        self.reference = "the baseline" if baseline else "the shipped figures"
+        known = {group.model: group for group in _groups(baseline, tolerance)} if baseline else None
+        self.standings = [s for g in self.groups for s in _standings(g, known, tolerance)]
+
+    @property
+    def found_fault(self) -> bool:
+        failed = any(device.failures for device in self.devices)
+        return bool(self.lags or self.missing or failed or any(s.slow for s in self.standings))
+
+
+def survey_folder(
+    path: Path, tolerance: float, nodes: Iterable[str] = (), baseline: Sequence[Sheet] = ()
+) -> Survey:
+    expected: dict[str, str | None] = dict.fromkeys(nodes)
+    damage = []
+    try:
+        expected |= load_roll(path).nodes
+    except InputError as error:
+        damage.append(str(error))
+    files = fleet_files(path) if expected else result_files(path)
+    survey = Survey(read_sheets(files), expected, tolerance, baseline)
+    if not expected and not survey.devices:
+        raise InputError(
+            survey.damaged[0]
+            if survey.damaged
+            else f"{path}: no device was measured: {next(iter(survey.missing.values()))}."
+        )
+    survey.damaged += damage
+    return survey
+
+
+def fleet_files(path: Path) -> list[Path]:
+    """Its result files. A fleet in which every node is down leaves a folder with none."""
+    try:
+        return result_files(path)
+    except InputError as error:
+        if error.__context__:  # it cannot be listed
+            raise
+        return []
+
+
+def read_baseline(path: Path) -> list[Sheet]:
+    sheets = read_sheets(result_files(path))
+    if damage := next((sheet.damage for sheet in sheets if sheet.damage), None):
+        raise InputError(f"--baseline {damage}")
+    return sheets
+
+
+def _groups(sheets: Sequence[Sheet], tolerance: float) -> list[Group]:
+    """GPUs first."""
+    models: dict[tuple[bool, str], list[Device]] = defaultdict(list)
+    for device in sorted(newest_devices(sheets), key=lambda d: (natural(d.host), natural(d.label))):
+        models[device.label == "cpu", device.model].append(device)
+    return [Group(model, models[cpu, model], tolerance) for cpu, model in sorted(models)]
+
+
+def _missing(sheets: Sequence[Sheet], expected: Mapping[str, str | None]) -> dict[str, str]:
+    """The nodes that delivered nothing, or only a part, with the reason."""
+    missing, present = {}, set()
+    remeasured: set[tuple[str, str]] = set()
+    for sheet in reversed(sheets):
+        if sheet.host is None:
+            continue
+        short = sheet.host.partition(".")[0]
+        node = short if short in expected and sheet.host not in expected else sheet.host
+        present.add(node)
+        own = {(node, device.uuid or device.label) for device in sheet.devices}
+        if sheet.lack and not (own and own <= remeasured):
+            reasons = [reason.rstrip(".") for reason in (expected.get(node), sheet.lack) if reason]
+            missing[node] = "; ".join(dict.fromkeys(reasons))
+        elif not sheet.lack:
+            remeasured |= own
+    for node in expected.keys() - present:
+        missing[node] = expected[node] or "it has no result file"
+    return dict(sorted(missing.items(), key=lambda pair: natural(pair[0])))
+
+
+def _standings(
+    group: Group, baseline: Mapping[str, Group] | None, tolerance: float
+) -> Iterator[Standing]:
+    shares: dict[str, dict[Case, float]] = defaultdict(dict)
+    for case, norm in group.norms.items():
+        if baseline is None:
+            share = share_of_known(case.as_result(norm.rate), group.model)
+            if share and not case.sustained:
+                shares[case.name][case] = share
+        elif group.model in baseline and (known := baseline[group.model].norms.get(case)):
+            shares[case.name][case] = known.seconds / norm.seconds
+    for workload, cases in shares.items():
+        worst, share = min(cases, key=cases.__getitem__), median(cases.values())
+        # The shipped figures come from another site, with its own cooling and drivers.
+        slow = cases[worst] < min(IN_LINE, 1 - tolerance) or (
+            baseline is not None and share < 1 - tolerance
+        )
+        yield Standing(group.model, workload, share, worst, cases[worst], slow)
+
+
+def _oddities(groups: Sequence[Group]) -> list[Oddity]:
+    odd: dict[tuple[str, str, str], set[str]] = defaultdict(set)
+    for group in groups:
+        facts = {device.host: dict(device.versions) for device in group.devices}
+        for host, count in Counter(device.host for device in group.devices).items():
+            facts[host][f"number of {group.model}"] = str(count)
+        for what in sorted({name for own in facts.values() for name in own}):
+            values = {host: own.get(what, "none") for host, own in facts.items()}
+            counts = Counter(values.values())
+            usual = max(counts, key=lambda value: (counts[value], value != "none", natural(value)))
+            for host, value in values.items():
+                if value != usual:
+                    odd[what, value, usual].add(host)
+    return [Oddity(*key, sorted(hosts, key=natural)) for key, hosts in odd.items()]
