@@ -204,7 +204,7 @@ def raced_and_solo():
 
 
 def extras():
-    for part in (against_padding, accuracy, host_time, raced_and_solo):
+    for part in (host_time, against_padding, accuracy, raced_and_solo):
         part()
 
 

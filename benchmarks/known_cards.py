@@ -11,7 +11,7 @@ from pathlib import Path
 import flopwatch
 from flopwatch.results import acceptance
 
-SHORTEST = 200e-6  # shorter calls show the driver's launches more than the card
+SHORTEST = 100e-6  # shorter calls show the driver's launches more than the card
 
 run = flopwatch.load(sys.argv[1])
 (card,) = (device for device in run.machine["devices"] if device["device"] == "cuda:0")

@@ -3,6 +3,7 @@ import dataclasses
 import gc
 import random
 import threading
+import types
 
 import jax
 import numpy as np
@@ -256,6 +257,49 @@ def test_cold_means_rotation_for_arguments_and_a_flush_for_all_else(x):
     assert measure(torch.nn.Linear(1000, 4), (torch.tensor(big),), cache="cold").eviction == "flush"
 
 
+def test_a_function_that_reads_little_of_its_arguments_is_not_cooled_by_rotation():
+    table = np.ones(2**24, np.float32)
+    assert measure(lambda t: t[:1000].max(), (table,), cache="cold", bytes=4000).eviction == "flush"
+
+
+@pytest.mark.parametrize("reference", [None, np.sort])
+def test_an_unannounced_change_of_an_input_spoils_nobody(x, reference):
+    before, seen = x.copy(), set()
+
+    def innocent(v):
+        seen.add(float(v[0, 0] / v[0, 1]))
+        return np.sort(v)
+
+    def in_place(v):
+        innocent(v)
+        v.sort()
+        return v
+
+    run = flopwatch.race({"a": in_place, "b": innocent}, (x,), reference=reference, budget=0.01)
+    assert all(result.ok for result in run)
+    assert max(seen) == pytest.approx(min(seen))
+    assert np.array_equal(x, before)
+
+
+def test_right_answers_near_the_limits_of_their_dtype_pass():
+    logits = (torch.randn(256, 1024, generator=torch.Generator().manual_seed(0)) * 6).half()
+    assert measure(lambda v: v.softmax(-1), (logits,), reference=lambda v: v.float().softmax(-1)).ok
+    wide = logits.float().abs()
+    assert measure(lambda: wide.sum().item(), reference=lambda: wide.double().sum().item()).ok
+
+
+def test_jax_work_that_nobody_can_wait_for_is_flagged(monkeypatch):
+    waits = iter([0, 0.05])
+    monkeypatch.setattr(
+        "flopwatch.runner.locate.Handover", lambda: lambda _: clock.append(clock[-1] + next(waits))
+    )
+    clock = [0.0]
+    monkeypatch.setattr(
+        "flopwatch.runner.locate.time", types.SimpleNamespace(perf_counter=lambda: clock[-1])
+    )
+    assert "unwaited" in codes(measure(lambda v: None, (jax.numpy.ones(1).block_until_ready(),)))
+
+
 def test_setup_makes_the_arguments_from_a_seed():
     def setup(seed):
         rng = np.random.default_rng(seed)
@@ -278,6 +322,9 @@ def test_a_cpu_result_gets_its_share_of_the_measured_ceiling(x, monkeypatch):
     assert "cache-resident" in codes(measure(np.sum, (x,), bytes=x.nbytes))
 
 
+WHOLE = np.ones(3)
+
+
 async def coroutine():
     pass
 
@@ -295,6 +342,10 @@ async def coroutine():
         ({"outputs": [0], "inplace": [-1]}, "both"),
         ({"setup": lambda _: ()}, "either args or setup"),
         ({"rtol": 1e-3}, "give one too"),
+        ({"outputs": [0], "reference": lambda out: out + 1}, "only the poison"),
+        ({"outputs": [0], "reference": lambda out: None}, "only the poison"),
+        ({"args": (WHOLE, WHOLE[:2]), "inplace": [1]}, "overlaps"),
+        ({"fn": lambda v: (each for each in v)}, "work undone"),
         ({"cache": "hot"}, "cold"),
         ({"budget": 0}, "above zero"),
         ({"flops": float("nan")}, "finite"),

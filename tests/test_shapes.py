@@ -50,6 +50,8 @@ def test_files_as_people_save_them(tmp_path, data):
         ("m,n,k,a_t,b_t\n1,2,3,true,false\n", "unknown convention"),
         ("rows,depth,columns\n1,2,3\n", "header has no m, n and k"),
         ("0,64,64,64\n", "more than three numbers"),
+        ("m,n,k\n1,2,3\n#REF!,2,3\n", "line 3: m is '#REF!'"),
+        ("m,n,k,layout\n1,2,3,NT\n", "name its column op"),
         ("m,n,k\n", "no shapes"),
         ("", "no shapes"),
         (b"PK\x03\x04\xff\xfe\x81\x00", "not a text file"),

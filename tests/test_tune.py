@@ -71,6 +71,27 @@ def test_a_script_needs_no_main_guard(tmp_path):
     assert done.stdout == "once\n['ok', 'ok']\n"
 
 
+def test_the_worker_computes_as_the_caller_would():
+    import jax
+    import torch
+
+    def check(x, pick):
+        assert (x.dtype, torch.is_grad_enabled()) == ("float64", False)
+        return pick(x)
+
+    jax.config.update("jax_enable_x64", True)
+    try:
+        with torch.no_grad():
+            space = {"pick": [lambda x: x + 1, lambda x: x * 2]}
+            run = flopwatch.tune(check, space, (jax.numpy.ones(3),), budget=0.01)
+    finally:
+        jax.config.update("jax_enable_x64", False)
+    assert [(r.reason, r.params["pick"]) for r in run] == [
+        (None, "<lambda> 1"),
+        (None, "<lambda> 2"),
+    ]
+
+
 def test_mistakes_outside_any_configuration_are_raised():
     with pytest.raises(InputError, match="make such objects in setup"):
         flopwatch.tune(lambda lock, n: n, {"n": [1]}, (threading.Lock(),))

@@ -20,6 +20,7 @@ BOUNDS = {torch.float16: 4e-4, torch.bfloat16: 3e-3, torch.float32: 1e-6}
 def path(request, monkeypatch):
     if request.param == "mma":
         monkeypatch.setenv("FLOPWATCH_GEMM", "mma")
+        monkeypatch.setattr("flopwatch.kernels.gemm.matmul._prepared", {})
 
 
 @pytest.fixture(autouse=True)

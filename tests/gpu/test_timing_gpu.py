@@ -122,6 +122,14 @@ def test_outputs_and_inplace_leave_the_callers_tensors_alone(x):
     assert torch.equal(state, torch.cuda.get_rng_state())
 
 
+def test_a_look_up_in_a_large_table_gets_a_flush_and_a_change_is_undone():
+    table = torch.randn(1 << 24, device="cuda")
+    before = table.clone()
+    assert measure(lambda t: t[:1000].neg_(), (table,)).ok
+    assert torch.equal(table, before)
+    assert measure(lambda t: t[:1000] * 2, (table,)).eviction == "flush"
+
+
 def test_a_cuda_graph(x):
     graph = torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph):
@@ -167,6 +175,7 @@ def test_tuning_a_triton_kernel_survives_an_illegal_access(x):
     run = flopwatch.tune(launch, {"block": [128, 256, 1024]}, budget=0.05, **options)
     assert [result.status for result in run] == ["ok", "failed", "ok"], [r.reason for r in run]
     assert run.best.device == "cuda:0"
+    assert run.best.telemetry["other_processes"] in {0, None}
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")

@@ -159,6 +159,20 @@ class Backend:
         """A private copy with the same strides and alignment."""
         raise NotImplementedError
 
+    def same(self, first: Any, second: Any) -> bool:
+        """Do two like arrays hold the same values? NaN is the same as NaN."""
+        return bool(((first == second) | ((first != first) & (second != second))).all())
+
+    def overlap(self, first: Any, second: Any) -> bool:  # noqa: ARG002
+        return False
+
+    def settings(self) -> dict[str, Any]:
+        """The global switches that change what a user's function computes."""
+        return {}
+
+    def apply(self, settings: dict[str, Any]) -> None:
+        """Set them in another process."""
+
     def can_stand_in(self, array: Any) -> bool:  # noqa: ARG002
         """Would a function do the same work on a clone?"""
         return True

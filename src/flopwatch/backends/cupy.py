@@ -10,6 +10,7 @@ from flopwatch.backends import _strided
 from flopwatch.backends._base import SCALAR, Backend, Gemm, Stored
 from flopwatch.devices.gpu import gpu, gpu_index
 from flopwatch.errors import UnavailableError
+from flopwatch.kernels import arrays
 
 _COMPUTE_DEFAULT, _COMPUTE_TF32 = 1, 7  # CuPy's COMPUTE_TYPE_* values
 
@@ -73,6 +74,9 @@ class CuPy(Backend):
 
     def to_host(self, array: Any) -> np.ndarray:
         return super().to_host(array.get())
+
+    def overlap(self, first: Any, second: Any) -> bool:
+        return arrays.share_memory(arrays.view(first, "an array"), arrays.view(second, "an array"))
 
     def clone(self, array: Any) -> Any:
         with array.device:

@@ -158,6 +158,14 @@ class Jax(Backend):
     def clone(self, array: Any) -> Any:
         return array.copy().block_until_ready()
 
+    def settings(self) -> dict[str, Any]:
+        names = ("jax_enable_x64", "jax_default_matmul_precision")
+        return {name: getattr(self.lib.config, name) for name in names}
+
+    def apply(self, settings: dict[str, Any]) -> None:
+        for name, value in settings.items():
+            self.lib.config.update(name, value)
+
     def mutable(self, array: Any) -> bool:  # noqa: ARG002
         return False
 

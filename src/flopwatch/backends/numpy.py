@@ -51,6 +51,9 @@ class NumPy(Backend):
     def footprint(self, array: Any) -> tuple[int, int]:
         return _strided.footprint(array)
 
+    def overlap(self, first: Any, second: Any) -> bool:
+        return bool(np.shares_memory(first, second))
+
     def clone(self, array: Any) -> Any:
         if type(array) is not np.ndarray or array.dtype.hasobject:
             return array.copy(order="K")

@@ -12,6 +12,7 @@ from flopwatch.backends import _strided
 from flopwatch.backends._base import SCALAR, STAND_INS, Backend, Gemm, Stored
 from flopwatch.devices.gpu import gpu_index
 from flopwatch.errors import UnavailableError
+from flopwatch.kernels import arrays
 
 _OWN_NAMES = {"float8": "float8_e4m3fn"}
 
@@ -173,6 +174,35 @@ class Torch(Backend):
         if isinstance(array, self.lib.nn.Parameter):
             return self.lib.nn.Parameter(copy, array.requires_grad)
         return copy.requires_grad_(array.requires_grad)
+
+    def overlap(self, first: Any, second: Any) -> bool:
+        views = [
+            arrays.View(each.data_ptr(), tuple(each.shape), each.stride(), "", each.itemsize, 0)
+            for each in (first, second)
+            if self._is_plain(each) and each.numel()
+        ]
+        return len(views) == 2 and first.device == second.device and arrays.share_memory(*views)
+
+    def settings(self) -> dict[str, Any]:
+        torch = self.lib
+        return {
+            "threads": torch.get_num_threads(),
+            "grad": torch.is_grad_enabled(),
+            "dtype": str(torch.get_default_dtype()).removeprefix("torch."),
+            "tf32": self.reduced_precision("cuda"),
+            "cudnn_benchmark": torch.backends.cudnn.benchmark,
+            "device": torch.cuda.current_device() if torch.cuda.is_initialized() else None,
+        }
+
+    def apply(self, settings: dict[str, Any]) -> None:
+        torch = self.lib
+        torch.set_num_threads(settings["threads"])
+        torch.set_grad_enabled(settings["grad"])
+        torch.set_default_dtype(getattr(torch, settings["dtype"]))
+        torch.set_float32_matmul_precision("high" if settings["tf32"] else "highest")
+        torch.backends.cudnn.benchmark = settings["cudnn_benchmark"]
+        if settings["device"]:
+            torch.cuda.set_device(settings["device"])
 
     def can_stand_in(self, array: Any) -> bool:
         """A clone is outside any autograd graph, and would collect the original's gradients."""

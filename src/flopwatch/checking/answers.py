@@ -11,6 +11,14 @@ from flopwatch.checking import trees
 from flopwatch.checking.bounds import Judgement, Tally, shortfall, tolerance
 
 _PIECE = 2**22
+_OUTLIER = 1e3
+# What a dtype cannot resolve near zero. GPUs may flush float32's subnormals.
+_GRAINS = {
+    "float16": 2.0**-24,
+    "bfloat16": 2.0**-126,
+    "float32": 2.0**-126,
+    "float8_e4m3fn": 2.0**-9,
+}
 
 
 class Part(NamedTuple):
@@ -40,13 +48,20 @@ def _part(leaf: Any) -> Part:
     return Part(host, dtype) if host.dtype.kind in "biufc" else Part(host.tolist(), None)
 
 
-def identical(first: Answer, second: Answer) -> bool:
-    def same(a: Part, b: Part) -> bool:
-        if a.dtype and b.dtype:
-            return np.array_equal(a.value, b.value, equal_nan=True)
-        return not (a.dtype or b.dtype) and bool(a.value == b.value)
+def _same(a: Part, b: Part) -> bool:
+    if a.dtype and b.dtype:
+        return np.array_equal(a.value, b.value, equal_nan=True)
+    return not (a.dtype or b.dtype) and bool(a.value == b.value)
 
-    return first.keys() == second.keys() and all(same(first[path], second[path]) for path in first)
+
+def identical(first: Answer, second: Answer) -> bool:
+    return first.keys() == second.keys() and all(_same(first[path], second[path]) for path in first)
+
+
+def holds_any(answer: Answer, poison: Answer) -> bool:
+    """Is some part of an answer nothing but poison? A few flags or bytes may be so by chance."""
+    telling = [p for p in poison.values() if p.dtype not in {None, "bool"} and p.value.nbytes >= 4]
+    return any(_same(part, poisoned) for part in answer.values() for poisoned in telling)
 
 
 class Bounds(NamedTuple):
@@ -85,7 +100,9 @@ def _judge_part(name: str, got: Part, expected: Part, bounds: Bounds) -> Judgeme
     owed = expected.dtype if exact else max(expected.dtype, bounds.input_dtype or "", key=tolerance)
     dtype = owed if exact else max(owed, got.dtype, key=tolerance)
     rtol = tolerance(dtype) if bounds.rtol is None else bounds.rtol
-    tally = _compare(got.value, expected.value, rtol, bounds.atol)
+    tally = _compare(
+        got.value, expected.value, rtol, bounds.atol, _GRAINS.get(dtype, 0) if rtol else 0
+    )
 
     place = None
     if tally.worst:
@@ -113,25 +130,30 @@ def _judge_part(name: str, got: Part, expected: Part, bounds: Bounds) -> Judgeme
     return Judgement(tally.error, None, doubt)
 
 
-def _compare(got: np.ndarray, expected: np.ndarray, rtol: float, atol: float | None) -> Tally:
+def _compare(
+    got: np.ndarray, expected: np.ndarray, rtol: float, atol: float | None, grain: float
+) -> Tally:
     wide = np.complex128 if "c" in {got.dtype.kind, expected.dtype.kind} else np.float64
     flat_got, flat_expected = got.reshape(-1), expected.reshape(-1)
     pieces = [slice(start, start + _PIECE) for start in range(0, got.size, _PIECE)]
-    tally = Tally(np, rtol, _typical(flat_expected, pieces, wide), atol)
+    tally = Tally(
+        np, rtol, max(_typical(flat_expected, pieces, wide), grain and grain / rtol), atol
+    )
     for piece in pieces:
         tally.add(flat_got[piece].astype(wide), flat_expected[piece].astype(wide), piece.start)
     return tally
 
 
 def _typical(values: np.ndarray, pieces: list[slice], wide: type) -> float:
-    """The root mean square, unless a few huge values (a mask's -1e30) would excuse all others."""
-    stride = max(1, values.size // 65536) | 1
-    sample: np.ndarray = abs(values[::stride].astype(wide))
+    """The root mean square, without outliers such as a mask's -1e30, which would excuse all."""
+    sample: np.ndarray = abs(values[:: max(1, values.size // 65536) | 1].astype(wide))
     sample = sample[np.isfinite(sample) & (sample > 0)]
-    cap = 1e3 * float(np.quantile(sample, 0.1)) if sample.size else math.inf
-    squares = 0.0
-    unit = cap if math.isfinite(cap) else 1.0
+    cap = _OUTLIER * max(float(np.quantile(sample, 0.1)) if sample.size else 1, 1)
+    norm, count = 0.0, 0
     for piece in pieces:
-        sizes: np.ndarray = np.nan_to_num(abs(values[piece].astype(wide)), posinf=0)
-        squares += float(((sizes / unit) ** 2).sum())
-    return min(unit * math.sqrt(squares / max(values.size, 1)), cap)
+        sizes: np.ndarray = abs(values[piece].astype(wide))
+        sizes = sizes[sizes <= cap]
+        if largest := float(sizes.max(initial=0)):
+            norm = math.hypot(norm, largest * float(np.linalg.norm(sizes / largest)))
+        count += sizes.size
+    return norm / math.sqrt(count or 1)

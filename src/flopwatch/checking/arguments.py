@@ -107,18 +107,54 @@ class Arguments:
                         "into; return the answer instead."
                     )
 
-    def restorer(self, source: "Arguments", positions: Sequence[int]) -> Callable[[], None]:
-        """A function that puts `source`'s values back into the arguments at these positions."""
-        own, theirs = ([[each.args[i]] for i in positions] for each in (self, source))
-        pairs = [
-            (a, b) for (_, a), (_, b) in zip(trees.leaves(own), trees.leaves(theirs), strict=True)
-        ]
+    def _leaves(self) -> list[Any]:
+        return [leaf for _, leaf in trees.leaves(self._tree)]
+
+    def places(self, positions: Sequence[int]) -> set[int]:
+        """Where, among all the leaves, those of the arguments at these positions are."""
+        wanted = {id(leaf) for i in positions for _, leaf in trees.leaves(self.args[i])}
+        return {place for place, leaf in enumerate(self._leaves()) if id(leaf) in wanted}
+
+    def differences(self, other: "Arguments") -> set[int]:
+        """The places of the arrays whose values are not those of a like set's."""
+        pairs = enumerate(zip(self._leaves(), other._leaves(), strict=False))
+        return {
+            place
+            for place, (own, theirs) in pairs
+            if (backend := owner(own))
+            and _comparable(backend, own)
+            and not backend.same(own, theirs)
+        }
+
+    def snapshot(self) -> "Arguments":
+        """Copies of the arrays that `differences` looks at."""
+        return self._changed(
+            lambda leaf: b.clone(leaf) if (b := owner(leaf)) and _comparable(b, leaf) else leaf
+        )
+
+    def restorer(self, source: "Arguments", places: set[int]) -> Callable[[], None]:
+        """A function that puts `source`'s values back into the leaves at these places."""
+        own, theirs = self._leaves(), source._leaves()
 
         def restore() -> None:
-            for leaf, values in pairs:
-                _fill(leaf, values)
+            for place in places:
+                _fill(own[place], theirs[place])
 
         return restore
+
+    def require_apart(self, positions: Sequence[int]) -> None:
+        """Copies of overlapping views would not overlap, so a write would show in only one."""
+        for backend, written in arrays_in([self.args[i] for i in positions]):
+            for other_backend, other in self.arrays():
+                if (
+                    other is not written
+                    and other_backend is backend
+                    and backend.overlap(written, other)
+                ):
+                    raise InputError(
+                        "an argument that is written overlaps another argument; "
+                        "pass the whole array, and take the views in the function."
+                    )
 
     def poison(self, positions: Sequence[int], *, second: bool) -> None:
         """Fill with NaN. Integers have none, so they get another pattern the `second` time."""
@@ -144,3 +180,9 @@ def _fill(leaf: Any, source: Any) -> Any:
         leaf[:] = source
         return leaf
     return source
+
+
+def _comparable(backend: Backend, array: Any) -> bool:
+    """An array of numbers that a function could change, and whose size is known."""
+    numeric = tolerance(dtype := backend.dtype_of(array)) or "int" in dtype or dtype == "bool"
+    return bool(numeric) and backend.writes_out and backend.footprint(array)[0] > 0

@@ -10,6 +10,7 @@ from flopwatch.checking import answers
 from flopwatch.checking.answers import Answer, Bounds
 from flopwatch.checking.arguments import Arguments
 from flopwatch.checking.bounds import Judgement, tolerance
+from flopwatch.checking.captured import captured_arrays
 from flopwatch.errors import InputError
 
 Caller = Callable[[Arguments], Any]
@@ -31,19 +32,27 @@ class Examiner:
         rtol: float | None,
         atol: float | None,
         private: bool = False,
+        watchful: bool = True,
         remake: Callable[[], Arguments] | None = None,
     ) -> None:
-        """`remake` makes like arguments with other values."""
+        """`remake` makes like arguments with other values.
+
+        If `watchful`, arrays that a function changes unannounced are restored like `inplace` ones.
+        """
         original.require_writable(outputs, "outputs")
         original.require_writable(inplace, "inplace")
         if {i % len(original.args) for i in outputs} & {i % len(original.args) for i in inplace}:
             raise InputError("an argument is in both outputs and inplace; keep it in one.")
-        self.original, self.inplace = original, inplace
+        original.require_apart([*outputs, *inplace])
+        self.original, self.inplace, self._watchful = original, inplace, watchful
+        self.restored: set[int] = set()
+        """The places of the leaves that calls change, and that are restored before each."""
         self._reference, self._outputs = reference, outputs
         self._private = bool(private or reference or outputs or inplace)
         self._remake = remake
         self.working = original.clone() if self._private else original
-        dtypes = filter(tolerance, (b.dtype_of(array) for b, array in original.arrays()))
+        arrays = original.arrays() or captured_arrays(getattr(reference, "function", None))
+        dtypes = filter(tolerance, (backend.dtype_of(array) for backend, array in arrays))
         self._bounds = Bounds(rtol, atol, min(dtypes, key=tolerance, default=None))
         self._first: dict[str, Answer] = {}
 
@@ -53,12 +62,31 @@ class Examiner:
 
     def check(self, callers: dict[str, Caller]) -> dict[str, Judgement]:
         """Call each function once, and judge it if there is a reference."""
-        self._first = self._collect(callers, self.original, second=False)
+        self.restored = self.original.places(self.inplace)
+        watched = {name: functools.partial(self._watch, call) for name, call in callers.items()}
+        self._first = self._collect(
+            {**watched} if self._watchful else callers, self.original, second=False
+        )
         if self._private:
             self.working = self.working.refilled(self.original)
         if self._reference is None:
             return dict.fromkeys(callers, Judgement(None))
         return self._judge(self._first, self._first_expected)
+
+    def _watch(self, call: Caller, arguments: Arguments) -> Any:
+        """Otherwise a sort, and its rivals, would find the input sorted from the second call on."""
+        if self._private:
+            value = call(arguments)
+            self.restored |= arguments.differences(self.original) - arguments.places(self._outputs)
+            return value
+        before = arguments.snapshot()
+        try:
+            return call(arguments)
+        finally:
+            if changed := arguments.differences(before):
+                arguments.restorer(before, changed)()
+                self.restored |= changed
+                self._private, self.working = True, arguments.clone()
 
     def recheck(self, callers: dict[str, Caller]) -> dict[str, Judgement]:
         """Judge again with other values in the same buffers: remade ones, or else scaled ones."""
@@ -74,13 +102,18 @@ class Examiner:
         ):
             stale |= self._stale_when_shuffled(callers)
 
+        after = "with new inputs after timing"
+        if self._remake is None:
+            after = (
+                f"after timing, with inputs scaled by {_SCALE}; if those are not valid, use setup"
+            )
         for name, judgement in judged.items():
             if name in stale:
                 judged[name] = Judgement(
                     None, "wrong answer: it stayed the same when the inputs changed"
                 )
             elif judgement.fault:
-                judged[name] = Judgement(judgement.error, f"after timing, {judgement.fault}")
+                judged[name] = Judgement(judgement.error, f"{judgement.fault}, {after}")
         return judged
 
     @functools.cached_property
@@ -152,7 +185,14 @@ class Examiner:
         assert self._reference is not None
         private = values.clone()
         private.poison(self._outputs, second=False)
+        poison = answers.capture([private.args[position] for position in self._outputs])
         expected = self._reference(private)
         if expected is None and not (self._outputs or self.inplace):
             raise InputError("the reference returns None; make it return the right answer.")
-        return answers.capture(self._written(private) if expected is None else expected)
+        answer = answers.capture(self._written(private) if expected is None else expected)
+        if self._outputs and answers.holds_any(answer, poison):
+            raise InputError(
+                "the reference's answer is only the poison that outputs are filled with; make it "
+                "return the answer or, if it reads those arguments, list them in inplace."
+            )
+        return answer

@@ -57,6 +57,7 @@ def report(
     ],
     *,
     details: common.DetailsOption = False,
+    plots: common.PlotsOption = None,
     form: FormatOption = None,
     out: OutOption = None,
 ) -> None:
@@ -76,10 +77,12 @@ def report(
 
     files = list(dict.fromkeys(file for path in paths for file in result_files(path)))
     chosen = prepare(form, out, files)
+    common.prepare_outputs(None, plots)
     sources = [Source(str(file), load(file)) for file in files]
     if not any(source.run.results for source in sources):
         raise InputError(f"{files[0]}: it holds no results; measure again with --out.")
     deliver(render_sources(sources, chosen, common.terminal_width(), details=details), out)
+    common.write_plots(sources[-1].run, plots)
 
 
 def register(app: typer.Typer) -> None:

@@ -51,15 +51,22 @@ def context(index: int) -> Any:
     return check(driver().cuDevicePrimaryCtxRetain(index))
 
 
-@contextlib.contextmanager
-def using(index: int) -> Iterator[Any]:
-    """Make a GPU current for this thread, and yield the bindings."""
-    cu = driver()
-    check(cu.cuCtxPushCurrent(context(index)))
-    try:
-        yield cu
-    finally:
-        cu.cuCtxPopCurrent()
+class _Current:
+    def __init__(self, index: int) -> None:
+        self._cu, self._context = driver(), context(index)
+
+    def __enter__(self) -> Any:
+        check(self._cu.cuCtxPushCurrent(self._context))
+        return self._cu
+
+    def __exit__(self, *_: object) -> None:
+        self._cu.cuCtxPopCurrent()
+
+
+@functools.cache
+def using(index: int) -> _Current:
+    """Makes a GPU current for this thread, and gives the bindings. Every launch goes through it."""
+    return _Current(index)
 
 
 @contextlib.contextmanager

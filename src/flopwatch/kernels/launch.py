@@ -57,7 +57,7 @@ class Launch:
         overlap: bool = False,
     ) -> None:
         cu = self._cu = cuda.driver()
-        self._function = function
+        self._function, self._stream = function, 0
         self._arguments = arguments  # keeps the addresses below alive
         self._pointers = (ctypes.c_void_p * len(arguments))(*map(ctypes.addressof, arguments))
         self._address = ctypes.addressof(self._pointers)
@@ -83,7 +83,8 @@ class Launch:
         config.attrs, config.numAttrs = attributes, len(attributes)
 
     def __call__(self, stream: int) -> None:
-        self._config.hStream = stream
+        if stream != self._stream:
+            self._config.hStream = self._stream = stream
         check(self._cu.cuLaunchKernelEx(self._config, self._function, self._address, 0))
 
     def clusters_at_once(self) -> int:

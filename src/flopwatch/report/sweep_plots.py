@@ -52,7 +52,7 @@ def _text(text: object) -> str:
 def _axes(title: str, height: float = 4.6) -> tuple[Figure, Axes]:
     figure = Figure(figsize=(9, height), layout="constrained")
     axes = figure.subplots()
-    axes.set_title(_text(title), fontsize=11, loc="left")
+    axes.set_title("\n".join(map(_text, title.split("\n"))), fontsize=11, loc="left")
     axes.spines[["top", "right"]].set_visible(False)
     return figure, axes
 
@@ -128,7 +128,7 @@ def _sweeps(results: list[Result], facts: Mapping[str, Any], where: str) -> Iter
         figure.legend(frameon=False, loc="outside right center", fontsize=9)
         reading = (
             "Dotted lines are multiples of the SM count. "
-            "Just past one, a few SMs get a block more than the rest, and all wait for them."
+            "Just past one, a few blocks must share an SM or queue for one, and all wait for them."
         )
         yield _slug("sweep", results[0].device, *code), title, reading, figure
 
@@ -180,6 +180,8 @@ def _timeline(result: Result, where: str) -> Picture:
         ylabel="SM",
         facecolor=_IDLE_COLOUR,
     )
+    if deepest > 2:
+        axes.hlines([sm - 0.5 for sm in range(sms)], 0, span * 1.01, "#777777", linewidth=0.3)
     axes.set_yticks(range(0, sms, 4))
     axes.tick_params(labelsize=8, top=True, labeltop=True)
     key = {

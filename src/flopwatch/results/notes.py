@@ -33,15 +33,18 @@ def limit(result: Result) -> str:
 
 def method(results: Sequence[Result]) -> str:
     """How the results were timed, in a sentence."""
-    ways = dict.fromkeys(
-        _TIMERS.get(result.timer, result.timer)
-        + (f", {result.cache} cache" if result.cache else "")
-        + (f" (by {result.eviction})" if result.eviction else "")
-        + (f", threads: {result.threads}" if result.threads else "")
-        for result in results
-        if result.ok and result.timer
+    timed = [result for result in results if result.ok and result.timer]
+
+    def either(field: str, words: str) -> str:
+        values = dict.fromkeys(str(value) for r in timed if (value := getattr(r, field)))
+        return words.format(" or ".join(_TIMERS.get(v, v) for v in values)) if values else ""
+
+    how = (
+        either("cache", ", {} cache")
+        + either("eviction", " (by {})")
+        + either("threads", ", threads: {}")
     )
-    return f"Timed by {'; '.join(ways)}." if ways else ""
+    return f"{either('timer', 'Timed by {}')}{how}." if timed else ""
 
 
 def remarks(results: Sequence[Result], labels: Sequence[str]) -> list[str]:

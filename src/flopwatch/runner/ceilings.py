@@ -35,20 +35,32 @@ def cpu_limits(precision: str | None) -> Limits:
 @functools.cache
 def ceilings(threads: int) -> dict[str, float]:
     """FLOP/s for each dtype, and B/s as `memory`. They are measured again each week."""
-    week = datetime.date.today().isocalendar()[:2]
-    key = f"{platform.node()} {cpu()} {threads} {week}"
-    if stored := store.get("ceilings", key):
-        return dict(json.loads(stored))
+    stored = store.get("ceilings", _key(threads))
+    return dict(json.loads(stored)) if stored else _raised({}, threads)
+
+
+@functools.cache
+def measure_again(threads: int) -> None:
+    """At most once in a process. Neighbours on a shared host can halve a probe unseen."""
+    _raised(ceilings(threads), threads)
+
+
+def _key(threads: int) -> str:
+    return f"{platform.node()} {cpu()} {threads} {datetime.date.today().isocalendar()[:2]}"
+
+
+def _raised(known: dict[str, float], threads: int) -> dict[str, float]:
+    """Probe, and keep the higher of each ceiling."""
     try:
         native.compiler()
         with Worker(timeout=60) as worker:  # the probes' threads stay out of the caller's process
             measured, disturbed = worker.call(_probe)
     except FlopwatchError:
-        return {}
-    if disturbed:  # too low a ceiling would make honest rates look impossible
-        return {}
-    store.put("ceilings", key, json.dumps(measured).encode())
-    return measured
+        return known
+    if known or not disturbed:  # too low a ceiling would make honest rates look impossible
+        known.update({name: max(rate, known.get(name, 0)) for name, rate in measured.items()})
+        store.put("ceilings", _key(threads), json.dumps(known).encode())
+    return known
 
 
 def _probe(pulse: Pulse) -> tuple[dict[str, float], bool]:
@@ -70,4 +82,4 @@ def _probe(pulse: Pulse) -> tuple[dict[str, float], bool]:
         pulse.again()
         run = host.passes(kernel, "streaming", [a, b][:inputs], out, 1)
         rates += [(inputs + (kernel not in REDUCTIONS)) * size / run(1) for _ in range(4)]
-    return measured | {"memory": max(rates)}, crowding.share() > 3 * CROWDED
+    return measured | {"memory": max(rates)}, crowding.share() > CROWDED

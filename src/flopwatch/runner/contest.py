@@ -20,6 +20,8 @@ from flopwatch.timing.telemetry import Recorder
 from flopwatch.timing.threads import Crowding, Handover
 from flopwatch.timing.warnings import Circumstances, add_warnings
 
+_BEYOND_DOUBT = 4  # times a measured ceiling
+
 
 @dataclass
 class Entry:
@@ -93,7 +95,7 @@ def time_entries(
                 recorder.offer()
 
         sampled = sample(watches, budget, before_turn=before_turn)
-        telemetry = recorder.finish() if recorder else None
+        telemetry = recorder.finish(site.processes) if recorder else None
         crowded = crowding.share() if crowding else 0.0
         for index, entry in enumerate(entries):
             _fill(entry.result, sampled[index], watches[index], watched[index][1])
@@ -113,6 +115,10 @@ def time_entries(
         result.cache, result.eviction = plan.cache, plan.eviction
         result.device_uuid, result.telemetry = site.uuid, telemetry
         add_rates(result, entry.work, own_limits)
+        if on_cpu and result.limit and 1 < result.limit["share"] < _BEYOND_DOUBT:
+            site.doubt_limits()
+            own_limits = site.limits(entry.work)
+            add_rates(result, entry.work, own_limits)
         facts = Circumstances(
             own_limits,
             uncertainty=max(watch.uncertainty, site.least_uncertainty),

@@ -93,7 +93,8 @@ def run_heat(pulse: Pulse, heat: Heat) -> list[Result]:
         return results
 
     tuned = race.tune() if heat.settings.autotune and "flopwatch" in heat.backends else []
-    default_budget = _CPU_BUDGET if heat.device == "cpu" else _GPU_BUDGET
+    on_cpu = heat.device == "cpu"
+    default_budget = _CPU_BUDGET * min(1, 3 / len(results)) if on_cpu else _GPU_BUDGET
     race.run(race.enter(results), heat.settings.budget or default_budget, heat.settings.sustain)
     return tuned + results
 

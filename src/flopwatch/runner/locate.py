@@ -1,5 +1,6 @@
 """Finding out where a user's function does its work, and how to wait for it."""
 
+import inspect
 import time
 from collections.abc import Callable
 from typing import Any
@@ -10,8 +11,11 @@ from flopwatch.checking.arguments import Arguments, arrays_in
 from flopwatch.checking.bounds import tolerance
 from flopwatch.checking.captured import captured_arrays
 from flopwatch.devices import cuda
+from flopwatch.errors import InputError
 from flopwatch.runner.sites import GpuSite, site_for
+from flopwatch.timing.threads import Handover
 
+_LINGERING = 0.005  # seconds for which a thread pool may spin after its work
 Wait = Callable[[Any], None]
 
 
@@ -44,6 +48,11 @@ class Scout:
         drain_gpus()
         start = time.perf_counter()
         value = call()
+        if inspect.isgenerator(value) or inspect.iscoroutine(value):
+            value.close()
+            raise InputError(
+                "the function returns its work undone, as a generator; make it run that."
+            )
         first = self.first_call_seconds is None
         if first:
             self.wait = waiter_for(value)
@@ -58,6 +67,17 @@ class Scout:
             self._seen = [(b, b.device_of(array), b.dtype_of(array)) for b, array in arrays]
             self.holds_arrays = bool(held)
         return value
+
+    def leaves_work_running(self, arguments: Arguments) -> bool:
+        """Does it start JAX on something and drop the result, so that nobody can wait for it?"""
+        if self.wait or not any(backend.name == "jax" for backend, _, _ in self._seen):
+            return False
+        Handover()(0)
+        start = time.perf_counter()
+        arguments.bind(self.function)()
+        returned = time.perf_counter()
+        Handover()(0)
+        return _LINGERING + returned - start < time.perf_counter() - returned
 
     def library(self, device: str) -> Backend | None:
         return next((backend for backend, place, _ in self._seen if place == device), None)

@@ -4,6 +4,7 @@ import functools
 import inspect
 import math
 import numbers
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -103,6 +104,17 @@ def _arguments(
     return Arguments(args, dict(kwargs or {}))
 
 
+def _has_room_for(arguments: Arguments) -> bool:
+    """Would a copy of the arrays fit with ease?"""
+    needed: Counter[str] = Counter()
+    for backend, array in arguments.arrays():
+        needed[backend.device_of(array)] += backend.footprint(array)[1]
+    small = 2**28
+    return all(
+        size < small or size < site_for(device).free_memory() / 4 for device, size in needed.items()
+    )
+
+
 class Session:
     """Arguments and their right answers, which any number of contenders may be tried on."""
 
@@ -116,14 +128,16 @@ class Session:
     ) -> None:
         """With `private`, functions get copies of the arguments even if they should not write."""
         self._options = options
+        original = _arguments(args, kwargs, options, seed=0)
         self._examiner = Examiner(
-            _arguments(args, kwargs, options, seed=0),
+            original,
             options.reference and Scout(options.reference),
             outputs=options.outputs,
             inplace=options.inplace,
             rtol=options.rtol,
             atol=options.atol,
             private=private,
+            watchful=not options.own_arguments and _has_room_for(original),
             remake=options.setup and functools.partial(_arguments, (), kwargs, options, seed=1),
         )
 
@@ -144,12 +158,18 @@ class Session:
         for label, judgement in examiner.check(dict(scouts)).items():
             result, scout = results[label], scouts[label]
             result.device = scout.device(
-                examiner.working, examiner.working.restorer(examiner.original, examiner.inplace)
+                examiner.working, examiner.working.restorer(examiner.original, examiner.restored)
             )
             library = scout.library(result.device)
             result.backend = library.name if library else "python"
             result.first_call_seconds = scout.first_call_seconds
             record_check(result, judgement)
+            if result.device == "cpu" and scout.leaves_work_running(examiner.working):
+                result.warn(
+                    "unwaited",
+                    "JAX was still working after the call, whose result it does not return, so "
+                    "there was nothing to wait for. Return the result.",
+                )
 
         passed = [label for label, result in results.items() if result.ok]
         for device in dict.fromkeys(results[label].device for label in passed):
@@ -190,27 +210,23 @@ def _time_on(
     copyable = all(backend.can_stand_in(array) for backend, array in working.arrays())
     rotatable = copyable and not options.own_arguments and not any(s.holds_arrays for _, s in field)
     sizes = [backend.footprint(array) for backend, array in local] if rotatable else []
-    plan = plan_cache(site, options.cache, sum(s[0] for s in sizes), sum(s[1] for s in sizes))
-    sets = [working, *(working.clone() for _ in range(plan.sets - 1))]
-    order = rotation(len(sets))
+    touched, held = (sum(size[which] for size in sizes) for which in (0, 1))
+    touched = min(touched, int(options.bytes or touched))
+    flushing = plan_cache(site, options.cache, 0, 0)
+    plan = plan_cache(site, options.cache, touched, held)
 
-    prepare = None
-    if examiner.inplace:
-        # The set just used is restored, so that the one about to be used stays out of the cache.
-        restorers = [each.restorer(examiner.original, examiner.inplace) for each in sets]
-        restorers[0]()
+    # Nor does it cool a function that uses little of them, such as a look-up in a large table.
+    for attempt in (plan, flushing) if plan.sets > 1 else (flushing,):
+        entries = _entries(field, examiner, options, attempt.sets)
+        time_entries(entries, site, attempt, budget, on_turn=lambda _entry: alive())
+        quickest = min(result.seconds or 0 for result, _ in field)
+        if attempt is flushing or quickest * site.fastest_stream >= touched:
+            break
+        for result, _ in field:
+            result.warnings = [
+                w for w in result.warnings if w.code in {"low-precision", "unwaited"}
+            ]
 
-        def prepare(index: int) -> None:
-            restorers[index - 1]()
-
-    entries = []
-    for result, scout in field:
-        subject = Subject([each.bind(scout.function) for each in sets], order, scout.wait, prepare)
-        entries.append(
-            Entry(result, subject, Work(options.flops, options.bytes, scout.precision(device)))
-        )
-
-    time_entries(entries, site, plan, budget, on_turn=lambda _entry: alive())
     for entry in entries:
         result = entry.result
         if not options.reference and any("tf32" in k["name"].lower() for k in result.kernels):
@@ -219,6 +235,34 @@ def _time_on(
                 "A kernel's name shows that float32 work runs in TF32, which has about three "
                 "digits. Turn TF32 off, or give a reference to see the error.",
             )
+
+
+def _entries(
+    field: list[tuple[Result, Scout]], examiner: Examiner, options: Options, copies: int
+) -> list[Entry]:
+    sets = [examiner.working, *(examiner.working.clone() for _ in range(copies - 1))]
+    order = rotation(len(sets))
+    restorers = [each.restorer(examiner.original, examiner.restored) for each in sets]
+    for restore in restorers:
+        restore()
+
+    def prepare(index: int) -> None:
+        """Restores the set just used, so that the one about to be used stays out of the cache."""
+        restorers[index - 1]()
+
+    return [
+        Entry(
+            result,
+            Subject(
+                [each.bind(scout.function) for each in sets],
+                order,
+                scout.wait,
+                prepare if examiner.restored else None,
+            ),
+            Work(options.flops, options.bytes, scout.precision(result.device)),
+        )
+        for result, scout in field
+    ]
 
 
 def current_machine() -> dict[str, Any]:

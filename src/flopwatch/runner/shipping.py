@@ -2,18 +2,23 @@
 
 import io
 import linecache
+import pickle
 import sys
 from typing import Any
 
 import cloudpickle
 import numpy as np
+import threadpoolctl
 
-from flopwatch.backends import _strided
+from flopwatch.backends import _strided, all_backends, loaded_backends
 from flopwatch.errors import InputError, describe
 
 
 def ship(value: Any) -> bytes:
-    """A pickle that keeps closures, notebooks' functions, Triton kernels and arrays' strides."""
+    """A pickle that keeps closures, notebooks' functions, Triton kernels and arrays' strides.
+
+    It also holds this process's precision switches and thread counts, for `receive` to set.
+    """
     packed = io.BytesIO()
     try:
         _Pickler(packed).dump(value)
@@ -22,7 +27,23 @@ def ship(value: Any) -> bytes:
             f"the function or its arguments cannot be sent to a worker ({describe(error)}); "
             "make such objects in setup."
         ) from error
-    return packed.getvalue()
+    settings = {backend.name: backend.settings() for backend in loaded_backends()}
+    pools = {pool["prefix"]: pool["num_threads"] for pool in threadpoolctl.threadpool_info()}
+    return pickle.dumps((settings, pools, packed.getvalue()))
+
+
+def receive(shipped: bytes) -> Any:
+    """Libraries that the value does not use are not imported."""
+    settings, pools, packed = pickle.loads(shipped)
+    backends = [all_backends()[name] for name in settings if settings[name]]
+    for backend in backends:  # first, or JAX would narrow float64 arrays as they arrive
+        if backend.module.encode() in packed:
+            backend.apply(settings[backend.name])
+    value = pickle.loads(packed)
+    threadpoolctl.threadpool_limits(pools)
+    for backend in set(backends) & set(loaded_backends()):
+        backend.apply(settings[backend.name])
+    return value
 
 
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]

@@ -14,7 +14,7 @@ from flopwatch.devices.limits import Limits, cpu_bounds, gpu_limits
 from flopwatch.devices.nvml import nvml
 from flopwatch.errors import InputError, UnavailableError
 from flopwatch.kernels.probes import probes
-from flopwatch.runner.ceilings import cpu_limits
+from flopwatch.runner.ceilings import cpu_limits, measure_again
 from flopwatch.timing import cupti
 from flopwatch.timing.cache import host_flush
 from flopwatch.timing.device import caller_seconds
@@ -42,6 +42,10 @@ class Site:
     timer_remedy = "Time more work in each call, or let calls be batched by leaving out inplace"
     least_uncertainty = 0.0
     can_flush = True
+    processes = 1
+    """How many of the processes that hold the device are ours."""
+    fastest_stream = 4e11
+    """A call that takes less time than its arguments would at this rate has not read them."""
 
     @property
     def cache(self) -> int:
@@ -50,6 +54,10 @@ class Site:
 
     def limits(self, work: Work) -> Limits:
         return cpu_limits(work.precision) if work.flops or work.bytes else cpu_bounds()
+
+    def doubt_limits(self) -> None:
+        """A result has passed a ceiling, which may have been measured at a bad moment."""
+        measure_again(cpu.thread_count())
 
     def free_memory(self) -> int:
         return cpu.free_memory()
@@ -73,6 +81,7 @@ class GpuSite(Site):
     def __init__(self, index: int) -> None:
         self._card, self._probes = gpu(index), probes(index)
         self.label, self.uuid, self.top_clock = self._card.label, self._card.uuid, self._card.clock
+        self.fastest_stream = 2 * self._card.bandwidth
         self.sensor = nvml().sensor(self._card.uuid)
 
     @property
@@ -156,6 +165,7 @@ class WaitedSite(Site):
     default_cache = "cold"
     least_uncertainty = 20e-6
     can_flush = False
+    fastest_stream = 2e13
 
     def __init__(self, label: str, reason: str) -> None:
         self.label = label

@@ -2,12 +2,13 @@
 
 import functools
 import math
-import pickle
 import sys
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 from flopwatch.checking.arguments import arrays_in
+from flopwatch.devices import cuda
 from flopwatch.devices.cpu import thread_count
 from flopwatch.errors import InputError, describe
 from flopwatch.results.file import plain
@@ -17,7 +18,8 @@ from flopwatch.runner.ceilings import ceilings
 from flopwatch.runner.locate import drain_gpus
 from flopwatch.runner.search import Search
 from flopwatch.runner.session import Function, Options, Session, name_of, require_function
-from flopwatch.runner.shipping import ship
+from flopwatch.runner.shipping import receive, ship
+from flopwatch.runner.sites import site_for
 from flopwatch.runner.space import Config, configurations
 from flopwatch.runner.worker import Pulse, Worker, WorkerLostError
 from flopwatch.timing.sampler import Budget
@@ -62,14 +64,16 @@ def tune(
     if not isinstance(timeout, int | float) or not 0 < timeout <= math.inf:
         raise InputError(f"timeout is {timeout!r}; give a number of seconds above zero.")
     options = Options(setup, reference, outputs, inplace, rtol, atol, flops, bytes, cache, budget)
-    configs = configurations(space, constraint, max_configs)
+    configs = _worded(configurations(space, constraint, max_configs))
     label = name or name_of(fn)
 
-    def blank(config: Config) -> Result:
-        return Result(name=label, params=plain({**(params or {}), **config}))
+    def blank(config: Any) -> Result:
+        return Result(name=label, params=plain({**(params or {}), **config.words}))
 
     drain_gpus()
-    make = functools.partial(_Trials.unpack, ship((fn, args, kwargs, options, blank)))
+    make = functools.partial(
+        _Trials.unpack, ship((fn, args, kwargs, options, blank)), cuda.active_devices()
+    )
     search = Search(configs, make, blank, Worker(timeout))
     try:
         search.run(options.sampling)
@@ -97,6 +101,31 @@ def tune(
     return Run(search.results)
 
 
+class _Worded(Config):
+    """A configuration, with its values as a result file can hold them."""
+
+    words: Config
+
+
+def _worded(configs: list[Config]) -> list[Config]:
+    """Values that would read alike, such as lambdas, are numbered."""
+    alike: dict[tuple[str, str], dict[int, None]] = defaultdict(dict)
+    for config in configs:
+        for key, value in config.items():
+            if not isinstance(value, str) and isinstance(word := plain(value), str):
+                alike[key, word][id(value)] = None
+
+    def word_for(key: str, value: Any) -> Any:
+        word = plain(value)
+        others = [*alike.get((key, word), ())] if isinstance(word, str) else []
+        return f"{word} {others.index(id(value)) + 1}" if len(others) > 1 else word
+
+    worded = [_Worded(config) for config in configs]
+    for config in worded:
+        config.words = {key: word_for(key, value) for key, value in config.items()}
+    return [*worded]
+
+
 class _Trials:
     def __init__(
         self,
@@ -114,8 +143,11 @@ class _Trials:
             ceilings(thread_count())  # now, when no configuration can be blamed for the wait
 
     @classmethod
-    def unpack(cls, shipped: Any) -> "_Trials":
-        return cls(*pickle.loads(shipped))
+    def unpack(cls, shipped: bytes, callers_gpus: list[int]) -> "_Trials":
+        trials = cls(*receive(shipped))
+        for index in callers_gpus:  # the caller holds these too, but only waits for us
+            site_for(f"cuda:{index}").processes = 2
+        return trials
 
     def run(
         self, configs: Sequence[Config], budget: Budget, pulse: Pulse, *, final: bool

@@ -37,8 +37,8 @@ class Recorder:
         cost = self._now() - asked
         self._due = asked + max(self._period, 10 * cost, (asked - self._start) / 50)
 
-    def finish(self) -> dict[str, Any]:
-        """A result's `telemetry`."""
+    def finish(self, ours: int = 1) -> dict[str, Any]:
+        """A result's `telemetry`. `ours` of the card's processes are no strangers."""
         self._read()
         readings = [reading for _, reading in self._readings]
         processes = self._sensor.processes()
@@ -49,5 +49,5 @@ class Recorder:
             "throttle": sorted({reason for reasons in known for reason in reasons})
             if known
             else None,
-            "other_processes": processes - 1 if processes else None,
+            "other_processes": max(processes - ours, 0) if processes else None,
         }

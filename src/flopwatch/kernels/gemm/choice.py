@@ -17,11 +17,6 @@ from flopwatch.kernels.gemm.variants import SM_SHARED, Kernel, Variant, pack_sou
 from flopwatch.kernels.launch import Launch, load
 
 
-def epoch() -> tuple[int, str | None]:
-    """Changes whenever `choose` might answer differently."""
-    return choices.changes(), os.environ.get("FLOPWATCH_GEMM")
-
-
 def available(product: Product, device: int) -> list[Variant]:
     card = gpu(device)
     if card.capability < (8, 0):
@@ -74,4 +69,5 @@ def build_ahead(product: Product, device: int, variants: Iterable[Variant]) -> N
 
 def _key(product: Product, device: int) -> str:
     card = gpu(device)
-    return f"{product} {card.name} {card.sms} {epoch()[1] or ''} {nvrtc.fingerprint('gemm')}"
+    forced = os.environ.get("FLOPWATCH_GEMM", "")
+    return f"{product} {card.name} {card.sms} {forced} {nvrtc.fingerprint('gemm')}"

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from flopwatch.devices import cuda
 from flopwatch.errors import InputError
-from flopwatch.kernels import arrays
+from flopwatch.kernels import arrays, choices
 from flopwatch.kernels.arrays import View
 from flopwatch.kernels.gemm import choice
 from flopwatch.kernels.gemm.layout import ITEMSIZES, Product
@@ -43,7 +43,7 @@ def multiply(a: Any, b: Any, out: Any, variant: Variant | None) -> Any:
     result = arrays.view(out, "out")
 
     offsets = (left.address % 16, right.address % 16, result.address % 16)
-    key = (left[1:], right[1:], result[1:], offsets, variant or choice.epoch())
+    key = (left[1:], right[1:], result[1:], offsets, variant or choices.changes())
     plan, clashes = _prepared.get(key) or _prepare(key, left, right, result, variant)
     if plan is not None:
         for operand, (low, high) in zip((left, right), clashes, strict=True):

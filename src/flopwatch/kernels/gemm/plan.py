@@ -86,10 +86,13 @@ class _TensorMap:
         room = (ctypes.c_char * 256)()
         self.argument = (ctypes.c_char * 128).from_buffer(room, -ctypes.addressof(room) % 128)
         ctypes.memmove(self.argument, check(encoded).getPtr(), 128)
+        self._address = 0
         self._map = cu.CUtensorMap(ctypes.addressof(self.argument))
 
     def point_at(self, address: int) -> None:
-        check(self._cu.cuTensorMapReplaceAddress(self._map, address))
+        if address != self._address:
+            check(self._cu.cuTensorMapReplaceAddress(self._map, address))
+            self._address = address
 
 
 class Plan:

@@ -34,7 +34,7 @@ def variants(kernel: str) -> list[Variant]:
     """The usual choice comes first."""
     choices: tuple[tuple[int, ...], ...]
     if kernel in REDUCTIONS:
-        usual = Variant(1024, 2, 4) if kernel == "dot" else Variant(512, 4, 8)
+        usual = Variant(1024, 2, 32) if kernel == "dot" else Variant(512, 4, 8)
         choices = ((256, 512, 1024), (2, 4, 8), (2, 4, 8, 32, 128))
     else:
         usual, choices = Variant(256, 1, 0), ((128, 256, 512, 1024), (1, 2, 4), (0, 32))

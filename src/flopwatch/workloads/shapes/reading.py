@@ -18,6 +18,7 @@ _NAMES = ("m", "n", "k", "op")
 _TRANSPOSE_FLAG = re.compile(
     r"[ab][ _]?t(rans(posed?)?)?|trans(posed?)?[ _]?[ab]?|op[ _]?[ab]|ops|operation"
 )
+_COMMENT = re.compile(r"#(?![A-Z/0]+[!?]$|N/A$|#+$)")  # but not a spreadsheet's #REF! or ####
 _NUMERIC = re.compile(r"[-+]?[0-9][0-9.,e+]*", re.IGNORECASE)
 
 Row = tuple[int, list[str]]
@@ -77,6 +78,8 @@ def read_shapes(path: Path) -> list[Shape]:
         if _is_header(cells) and _named_columns((number, cells), path) == columns:
             continue  # files that were joined
         place = f"{path}, line {number}"
+        if columns[3] is None and (stray := {cell.upper() for cell in cells} & {*OPS[1:]}):
+            raise InputError(f"{place}: {min(stray)} looks like an op; name its column op.")
         m, n, k, op = (cells[i] if i is not None and i < len(cells) else "" for i in columns)
         if width and _is_data(cells[width:], 1):
             raise InputError(
@@ -102,7 +105,7 @@ def _rows(text: str, path: Path) -> list[Row]:
             cells = [cell.strip().strip("'") for cell in raw]
             while cells and not cells[-1]:
                 cells.pop()
-            if cells and (not cells[0].startswith("#") or _is_header(cells)):
+            if cells and (not _COMMENT.match(cells[0]) or _is_header(cells)):
                 rows.append((reader.line_num, cells))
             if len(rows) > 2 * _MOST_ROWS:
                 break
