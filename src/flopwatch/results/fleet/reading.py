@@ -145,7 +145,7 @@ def read_sheet(path: Path) -> Sheet:
             by_device.setdefault(result.device, []).append(result)
     devices = [_device(host, label, results, machine) for label, results in by_device.items()]
     idle = [device.label for device in devices if not device.timings and not device.failures]
-    lack = None
+    lack: str | None = None
     if run.extra.get("unfinished"):
         lack = UNFINISHED
     elif objections := machine.get("objections"):
@@ -160,7 +160,8 @@ def read_sheet(path: Path) -> Sheet:
 
 
 def _device(host: str, label: str, results: list[Result], machine: dict[str, Any]) -> Device:
-    card = next((c for c in machine.get("devices") or () if c.get("device") == label), {})
+    known = machine.get("devices") or ()
+    card: dict[str, Any] = next((c for c in known if c.get("device") == label), {})
     card = card | {"uuid": card.get("uuid") or results[0].device_uuid}
     if not isinstance(card.get("pcie_generation_busy"), int):
         card["pcie_generation_busy"] = None
