@@ -103,12 +103,14 @@ class TensorFlow(Backend):
         tf = self.lib
         scalar = tf.constant(SCALAR, dtype)
         triad = tf.function(lambda a, b: a + SCALAR * b, autograph=False, jit_compile=True)
+        # `tensordot` adds term after term, which in float32 loses three digits at these sizes.
+        dot = tf.function(lambda a, b: tf.reduce_sum(a * b), autograph=False, jit_compile=True)
         functions: dict[str, Callable[..., Any]] = {
             "copy": lambda a, _out: tf.raw_ops.DeepCopy(x=a),  # `identity` shares the memory
             "scale": lambda a, _out: a * scalar,
             "add": lambda a, b, _out: a + b,
             "triad": lambda a, b, _out: triad(a, b),
-            "dot": lambda a, b, _out: tf.tensordot(a, b, 1),
+            "dot": lambda a, b, _out: dot(a, b),
             "read": lambda a, _out: tf.reduce_sum(a),
             "write": lambda out: tf.fill(out.shape, scalar),
         }

@@ -99,7 +99,7 @@ def run(
     budget: Annotated[
         float | None,
         seconds_option(
-            "The most time to sample a result for: 0.5 on a CPU and 0.08 on a GPU by default."
+            "The most time to sample a result for: up to 0.5 on a CPU and 0.08 on a GPU by default."
         ),
     ] = None,
     longest_call: Annotated[

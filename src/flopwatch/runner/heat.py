@@ -35,7 +35,7 @@ _CPU_BUDGET, _GPU_BUDGET, _TUNING_BUDGET = 0.5, 0.08, 0.02
 _CHECKING_MEMORY = 2**30
 _SEEDS = (1000, 2000)  # for the check before timing, and for the one after
 _SURELY_QUICK = {"cpu": 2e8, "cuda": 1e12}  # operations that need no probe
-_TELLING_PROBE = 0.02
+_TELLING_PROBE = 0.2  # seconds; on a busy machine, even a tiny threaded call takes a tenth of that
 
 
 @dataclass(frozen=True)
@@ -94,7 +94,7 @@ def run_heat(pulse: Pulse, heat: Heat) -> list[Result]:
 
     tuned = race.tune() if heat.settings.autotune and "flopwatch" in heat.backends else []
     on_cpu = heat.device == "cpu"
-    default_budget = _CPU_BUDGET * min(1, 3 / len(results)) if on_cpu else _GPU_BUDGET
+    default_budget = _CPU_BUDGET * min(1, 2.5 / len(results)) if on_cpu else _GPU_BUDGET
     race.run(race.enter(results), heat.settings.budget or default_budget, heat.settings.sustain)
     return tuned + results
 
