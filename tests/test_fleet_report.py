@@ -145,6 +145,22 @@ def test_a_fleet_that_is_slow_throughout(cli, fleet, tmp_path, monkeypatch):
     assert [(row["finding"], row["speed"]) for row in findings(fleet)] == [("group slow", "0.8")]
 
 
+@pytest.mark.parametrize("model", ["Generated", "Other"])
+def test_what_the_baseline_lacks_is_set_beside_the_shipped_figures(
+    fleet, tmp_path, monkeypatch, model
+):
+    rates = [{"name": n, "params": {}, "cache": None, "rate": 200} for n in ("gemm", "memory")]
+    monkeypatch.setattr(acceptance, "known_cards", lambda: {"Generated": {"rates": rates}})
+    host(tmp_path, "good", [1], model=model, change=lambda run: run.results.pop())
+    rows = findings(fleet, baseline=read_baseline(tmp_path / "good.json"))
+    shipped = ("group slow", "this case reaches 50.0% of the shipped figures")
+    own = ("group ok", "this case reaches 100.0% of the baseline")
+    assert {row["workload"]: (row["finding"], row["detail"]) for row in rows} == {
+        "gemm": own if model == "Generated" else shipped,
+        "memory": shipped,
+    }
+
+
 def test_every_other_kind_of_finding(fleet):
     def skip_all(run):
         for result in run:

@@ -31,7 +31,7 @@ NodesOption = Annotated[
 BaselineOption = Annotated[
     Path | None,
     typer.Option(
-        metavar="FILE", help="A sound machine's file, or folder, in place of the shipped figures."
+        metavar="FILE", help="A sound machine's file, or folder, to prefer to the shipped figures."
     ),
 ]
 ToleranceOption = Annotated[
@@ -144,14 +144,14 @@ def report(
       flopwatch fleet report checkup --nodes 'gpu[01-64]' --baseline good.json --out fleet.html
     """
     from flopwatch.results.fleet.hosts import expand_hosts
-    from flopwatch.results.fleet.survey import read_baseline, survey_folder
+    from flopwatch.results.fleet.survey import BASELINE, read_baseline, survey_folder
 
     share, expected = _share(tolerance), () if nodes is None else expand_hosts(nodes)
     if not path.exists():
         raise InputError(f"{path}: there is no such file or folder; check the path.")
     chosen = rendering.prepare(form, out, [path, *filter(None, [baseline])])
     survey = survey_folder(path, share, expected, read_baseline(baseline) if baseline else ())
-    if baseline and survey.devices and not survey.standings:
+    if baseline and survey.devices and all(s.reference != BASELINE for s in survey.standings):
         raise InputError(
             f"--baseline {baseline}: it has no model and case in common with {path}; "
             "measure it with the same options."

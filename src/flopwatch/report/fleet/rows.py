@@ -46,7 +46,7 @@ def _other_rows(survey: Survey) -> Iterator[Row]:
             "workload": standing.workload,
             "speed": standing.share,
             "case": standing.worst.label,
-            "detail": f"this case reaches {standing.least_share:.1%} of {survey.reference}",
+            "detail": f"this case reaches {standing.least_share:.1%} of {standing.reference}",
         }
     for node, reason in survey.missing.items():
         yield {"finding": "missing", "host": node, "detail": reason}

@@ -69,7 +69,8 @@ def _who(device: Device) -> list[str]:
 
 
 def group_table(survey: Survey) -> Table:
-    standings = {(s.model, s.workload): percent(s.share) for s in survey.standings}
+    lowest_last = sorted(survey.standings, key=lambda standing: -standing.share)
+    standings = {(s.model, s.workload): percent(s.share) for s in lowest_last}
     rows = []
     for group in survey.groups:
         for workload in dict.fromkeys(case.name for case in group.norms):
@@ -114,11 +115,11 @@ def findings(survey: Survey) -> list[Table]:
         ]
         for device, (worst, *others) in stragglers.items()
     ]
-    slow = [
-        [s.model, s.workload, percent(s.share), s.worst.label, percent(s.least_share)]
-        for s in survey.standings
-        if s.slow
-    ]
+    slow = defaultdict(list)
+    for s in survey.standings:
+        if s.slow:
+            row = [s.model, s.workload, percent(s.share), s.worst.label, percent(s.least_share)]
+            slow[f"Slow throughout, against {s.reference}"].append(row)
     failures = [
         [*_who(device), case.label, reason]
         for device in survey.devices
@@ -133,7 +134,7 @@ def findings(survey: Survey) -> list[Table]:
     slow_headings = ["model", "workload", "of reference", "worst case", "its share"]
     tables = [
         _table("Stragglers", lag_headings, lags, 2),
-        _table(f"Slow throughout, against {survey.reference}", slow_headings, slow, 2),
+        *(_table(title, slow_headings, rows, 2) for title, rows in slow.items()),
         _table(
             "Wrong answers", [*_WHO, "case", "why"], [f for f in failures if is_wrong(f[-1])], 2
         ),

@@ -14,6 +14,8 @@ from flopwatch.results.fleet.reading import Case, Device, Sheet, newest_devices,
 from flopwatch.results.fleet.roll import load_roll
 from flopwatch.results.folder import result_files
 
+BASELINE, SHIPPED = "the baseline", "the shipped figures"
+
 
 @dataclass
 class Standing:
@@ -21,6 +23,7 @@ class Standing:
 
     model: str
     workload: str
+    reference: str
     share: float
     """The median over the cases."""
     worst: Case
@@ -54,9 +57,11 @@ class Survey:
         self.damaged = [sheet.damage for sheet in sheets if sheet.damage]
         self.missing = _missing(sheets, expected)
         self.oddities = _oddities(self.groups)
-        self.reference = "the baseline" if baseline else "the shipped figures"
-        known = {group.model: group for group in _groups(baseline, tolerance)} if baseline else None
-        self.standings = [s for g in self.groups for s in _standings(g, known, tolerance)]
+        self.reference = f"{BASELINE} or, failing that, {SHIPPED}" if baseline else SHIPPED
+        known = {group.model: group for group in _groups(baseline, tolerance)}
+        self.standings = [
+            s for g in self.groups for s in _standings(g, known.get(g.model), tolerance)
+        ]
 
     @property
     def found_fault(self) -> bool:
@@ -131,24 +136,23 @@ def _missing(sheets: Sequence[Sheet], expected: Mapping[str, str | None]) -> dic
     return dict(sorted(missing.items(), key=lambda pair: natural(pair[0])))
 
 
-def _standings(
-    group: Group, baseline: Mapping[str, Group] | None, tolerance: float
-) -> Iterator[Standing]:
-    shares: dict[str, dict[Case, float]] = defaultdict(dict)
+def _standings(group: Group, baseline: Group | None, tolerance: float) -> Iterator[Standing]:
+    """A case that the baseline lacks is set beside the shipped figure."""
+    shares: dict[tuple[str, str], dict[Case, float]] = defaultdict(dict)
     for case, norm in group.norms.items():
-        if baseline is None:
-            share = share_of_known(case.as_result(norm.rate), group.model)
-            if share and not case.sustained:
-                shares[case.name][case] = share
-        elif group.model in baseline and (known := baseline[group.model].norms.get(case)):
-            shares[case.name][case] = known.seconds / norm.seconds
-    for workload, cases in shares.items():
+        if baseline and (known := baseline.norms.get(case)):
+            shares[case.name, BASELINE][case] = known.seconds / norm.seconds
+        elif not case.sustained and (
+            share := share_of_known(case.as_result(norm.rate), group.model)
+        ):
+            shares[case.name, SHIPPED][case] = share
+    for (workload, reference), cases in shares.items():
         worst, share = min(cases, key=cases.__getitem__), median(cases.values())
         # The shipped figures come from another site, with its own cooling and drivers.
         slow = cases[worst] < min(IN_LINE, 1 - tolerance) or (
-            baseline is not None and share < 1 - tolerance
+            reference == BASELINE and share < 1 - tolerance
         )
-        yield Standing(group.model, workload, share, worst, cases[worst], slow)
+        yield Standing(group.model, workload, reference, share, worst, cases[worst], slow)
 
 
 def _oddities(groups: Sequence[Group]) -> list[Oddity]:
