@@ -198,6 +198,29 @@ def test_inputs_never_drift(cli, tmp_path):
     assert min(saved(tmp_path)["late"].samples) < 0.02  # a spoilt call cannot be this quick
 
 
+@pytest.mark.parametrize("compiler", ["cc", "absent"])
+def test_floating_point_modes_do_not_reach_a_rival(cli, tmp_path, compiler):
+    code = """
+    #include <fenv.h>
+    void sets_modes(float *x) {
+        fesetround(FE_UPWARD);
+    #ifdef __x86_64__
+        __builtin_ia32_ldmxcsr(__builtin_ia32_stmxcsr() | 0x8040);
+    #endif
+        x[0] = 2;
+    }
+    void rival(float *x) {
+        volatile float tiny = 1e-39f;
+        NEED(fegetround() == FE_TONEAREST && tiny * 0.5f > 0);
+        x[0] = 2;
+    }
+    """
+    path = build(tmp_path, code, {"sets_modes": [array()], "rival": [array()]})
+    cli("hat", path, *QUICK, "--against", "sets_modes", CC=compiler)
+    assert reasons(tmp_path) == {"sets_modes": None, "rival": None}
+    assert saved(tmp_path)["rival"].error == 0  # after a crash it would be run alone, unchecked
+
+
 def test_calls_go_round_the_asked_size(tmp_path):
     code = f"""
     #include <stdio.h>

@@ -13,6 +13,7 @@ from flopwatch.hat.sets import Sets
 from flopwatch.kernels import native
 
 _CELL = 16  # bytes for each scalar: enough for a long double
+_ENVIRONMENT_BYTES = 256  # more than any system's fenv_t
 
 # Only numbers and our own type names are put in here, and no text from a header.
 _SOURCE = """
@@ -78,6 +79,8 @@ class Loop:
         self.returned = elements.encode([0], layout.returns or "uint8")
         """The bytes of the last call's value."""
         self._addresses = self._scalars.ctypes.data, self.returned.ctypes.data
+        self._libc = ctypes.CDLL(None)
+        self._environment = ctypes.create_string_buffer(_ENVIRONMENT_BYTES)
         self.fallback: str | None = None
         try:
             self._native = native.load(native.build(source(layout))).flopwatch_loop
@@ -89,9 +92,17 @@ class Loop:
             self._native.restype = ctypes.c_double
 
     def __call__(self, function: int, first: int, count: int) -> float:
-        """The seconds for `count` calls of the function at this address, from set `first` on."""
-        if self.fallback:
-            return self._by_ctypes(function, first, count)
+        """The seconds for `count` calls of the function at this address, from set `first` on.
+
+        A mode that it leaves on, such as flush-to-zero, would change its rivals' times and answers.
+        """
+        self._libc.fegetenv(self._environment)
+        try:
+            return (self._by_ctypes if self.fallback else self._natively)(function, first, count)
+        finally:
+            self._libc.fesetenv(self._environment)
+
+    def _natively(self, function: int, first: int, count: int) -> float:
         sets = self._sets
         return float(
             self._native(function, sets.address, sets.count, first, count, *self._addresses)
