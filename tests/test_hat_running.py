@@ -264,6 +264,14 @@ def test_failures_are_alone(cli, tmp_path):
         run_benchmark(path, functions=["crash"], **BRIEF)
 
 
+def test_a_long_batch_is_no_hang(cli, tmp_path):
+    code = "void slow(void) { static int calls; if (calls++ > 1) usleep(100000); }"
+    path = build(tmp_path, code, {"slow": []})
+    cli("hat", path, *QUICK, "--timeout", 1.5, "--min_timing_iterations", 60)
+    assert reasons(tmp_path) == {"slow": None}
+    assert saved(tmp_path)["slow"].seconds > 0.09
+
+
 def test_against_finds_wrong_outputs(cli, tmp_path):
     def variant(name, count=16, value="2 * x[i]", then="return 1"):
         loop = f"for (int i = 0; i < {count}; i++) y[2 * i] = {value};"

@@ -24,6 +24,7 @@ _FEWEST_BYTES, _ENOUGH_SETS = 2**16, 256  # between two restorings, to outweigh 
 # Freeing more at once makes malloc give pages back, and the next calls would pay for new ones.
 _MOST_ALLOCATED = 2**16
 _LONGEST_TIDYING = 0.005  # seconds for each batch
+_LONGEST_STRETCH = 0.02  # seconds between two pulses, unless one call takes longer
 _LARGEST_BATCH = 2**20
 
 Doing = Callable[[Function, str], None]
@@ -66,6 +67,8 @@ class CpuStage(Stage):
         self._next = 0
         self._owned: dict[str, dict[int, int]] = {}
         """For each function, the arrays that are ours to free, and their bytes."""
+        self._allowed: dict[str, int] = {}
+        """For each function, the most calls to make before the next pulse."""
         self._free = ctypes.CDLL(None).free
         self._free.argtypes, self._free.restype = [ctypes.c_void_p], None
 
@@ -111,10 +114,16 @@ class CpuStage(Stage):
         """Sets are restored straight after use, so they are as cold as any when next used."""
         address, seconds = self._addresses[function.name], 0.0
         while count:
-            first = self._next
-            calls = min(count, stretch, self.count - first) if self.sets.written else count
+            first, allowed = self._next, self._allowed.get(function.name, 1)
+            calls = min(count, allowed)
+            if self.sets.written:
+                calls = min(calls, stretch, self.count - first)
             self._doing(function, "call")
-            seconds += self._loop(address, first, calls)
+            elapsed = self._loop(address, first, calls)
+            seconds += elapsed
+            # It grows by steps, since one quick call says little about the next.
+            fitting = int(calls * _LONGEST_STRETCH / max(elapsed, clock_step()))
+            self._allowed[function.name] = max(1, min(fitting, max(allowed, 2 * calls)))
             self._tidy(function, first, calls)
             self._next, count = (first + calls) % self.count, count - calls
         return seconds
