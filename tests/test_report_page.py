@@ -119,7 +119,7 @@ def test_names_from_a_file_stay_text_in_the_page_and_its_charts(browse):
     run[0].backend = AWKWARD
     run[0].warn(AWKWARD, AWKWARD)
     for result, name in zip(run.results[1:], (AWKWARD, "plain"), strict=True):
-        result.name, result.contender, result.unit = name, name, AWKWARD
+        result.name, result.contender, result.race, result.unit = name, name, "race", AWKWARD
     seen = browse(
         render_sources([Source(AWKWARD, run), Source("b", copy.deepcopy(run))], "html", 80),
         """return {elements: all("img, script").length, labels: texts("svg text"),

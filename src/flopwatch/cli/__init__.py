@@ -1,11 +1,11 @@
 """The command line. Commands import what they need when they run, so that --help is quick."""
 
 import importlib
-import os
+import io
 import pkgutil
 import signal
 import sys
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -43,12 +43,25 @@ def _options(
     pass
 
 
+class _Output(io.FileIO):
+    """A reader that has had enough, such as `head`, must not change the exit status."""
+
+    def write(self, data: Any, /) -> int:
+        try:
+            return super().write(data)
+        except BrokenPipeError:
+            return len(data)
+
+
 def main() -> None:
     """Exit with 0 when done, 1 if a case failed, and 2 for bad input or if nothing could run."""
     for request in (signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(request) != signal.SIG_IGN:  # as under nohup
             signal.signal(request, signal.default_int_handler)
-    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    output = io.BufferedWriter(_Output(sys.stdout.fileno(), "w", closefd=False))
+    sys.stdout = io.TextIOWrapper(
+        output, sys.stdout.encoding, "backslashreplace", line_buffering=True
+    )
     try:
         status = app(sys.argv[1:] or ["--help"], prog_name="flopwatch", standalone_mode=False)
         sys.stdout.flush()
@@ -57,9 +70,6 @@ def main() -> None:
         status = BAD_INPUT
     except (KeyboardInterrupt, typer.Abort):
         status = INTERRUPTED
-    except BrokenPipeError:  # the reader, such as `head`, has had enough
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        status = 0
     except Exception as error:
         # Typer's usage errors come from Click or from its own copy of it, by version.
         if not hasattr(error, "format_message"):

@@ -1,8 +1,6 @@
 """`flopwatch compare`."""
 
-import os
 import re
-import sys
 from pathlib import Path
 from typing import Annotated
 
@@ -58,11 +56,7 @@ def compare(
     limit = None if fail_above is None else _share(fail_above)
     chosen = prepare(form, out, [*result_files(old), *result_files(new)])
     found = comparison.compare(old, new, fail_above=limit, fail_on=",".join(fail_on or ()))
-    try:
-        deliver(render_comparison(found, chosen, common.terminal_width()), out)
-        sys.stdout.flush()
-    except BrokenPipeError:  # `| head` must not turn a failure into a pass
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    deliver(render_comparison(found, chosen, common.terminal_width()), out)
     if out or chosen == "csv":
         common.tell(found.summary)
     raise typer.Exit(0 if found.passed else common.FAILED)

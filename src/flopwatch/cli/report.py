@@ -82,6 +82,9 @@ def report(
     if not any(source.run.results for source in sources):
         raise InputError(f"{files[0]}: it holds no results; measure again with --out.")
     deliver(render_sources(sources, chosen, common.terminal_width(), details=details), out)
+    for source in sources:
+        if source.run.extra.get("unfinished"):
+            common.tell(f"{source.name}: its run was cut short, so cases may be missing.")
     common.write_plots(sources[-1].run, plots)
 
 

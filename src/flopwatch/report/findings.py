@@ -26,11 +26,14 @@ _MEANINGS = {
     "contended": "Something else was using the device",
     "coarse-timer": "Too short for the timer",
     "low-precision": "Less accurate than its type promises",
-    "unwaited": "The GPU was not waited for",
+    "unwaited": "The work was not waited for",
 }
 
 
-def verdict(results: Sequence[Result]) -> tuple[str, Mood]:
+def verdict(results: Sequence[Result], *, cut_short: bool = False) -> tuple[str, Mood]:
+    if cut_short:
+        text, mood = verdict(results)
+        return f"The run was cut short. {text}", "doubtful" if mood == "good" else mood
     counts = Counter(result.status for result in results)
     good = [result for result in results if result.ok]
     if failed := counts["failed"]:
@@ -64,11 +67,11 @@ def contests(run: Run) -> Iterator[str]:
 
     races: dict[str, list[Result]] = defaultdict(list)
     for result in run.results:
-        if result.contender is not None:
-            races[result.name.removesuffix(result.contender).removesuffix("/")].append(result)
+        if result.race is not None:
+            races[result.race].append(result)
     for name, field in races.items():
         if len(field) > 1:
-            yield f"{name or 'Race'}: {judge_race(field, short_labels(field))}"
+            yield f"{name}: {judge_race(field, short_labels(field))}"
 
 
 def best_figures(run: Run) -> Iterator[Figure]:

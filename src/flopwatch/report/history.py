@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from functools import cached_property
 
@@ -80,10 +80,19 @@ def _devices(sources: list[Source]) -> dict[str | None, dict[str, object]]:
 
 def _combined(sources: list[Source]) -> Run:
     newest: dict[Case, Result] = {}
+    failed_on: dict[Case, object] = {}  # only the same host can make a failure good
+    hosts = {str(source.run.machine.get("host")) for source in sources}
     for source in sources:
+        host = source.run.machine.get("host")
         for case, result in source.cases.items():
-            if result.status != "skipped" or case not in newest:
-                newest[case] = result
+            if failed_on.get(case, host) != host or (result.status == "skipped" and case in newest):
+                continue
+            newest[case] = result
+            failed_on.pop(case, None)
+            if result.status == "failed":
+                failed_on[case] = host
+                if len(hosts) > 1:
+                    newest[case] = replace(result, reason=f"on {host}, {result.reason}")
     last = sources[-1].run
     run = Run(newest.values(), last.machine | {"devices": [*_devices(sources).values()]})
     run.created, run.commit = last.created, last.commit

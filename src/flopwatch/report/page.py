@@ -57,7 +57,12 @@ def report_page(sources: Sequence[Source]) -> str:
             "Tables", [t for run in runs for t in tabulate(run.results, run.machine, details=True)]
         ),
     ]
-    return frame.page(_title(sources[-1]), *findings.verdict(results), opening, sections)
+    return frame.page(
+        _title(sources[-1]),
+        *findings.verdict(results, cut_short=bool(sources[-1].run.extra.get("unfinished"))),
+        opening,
+        sections,
+    )
 
 
 def _title(source: Source) -> str:

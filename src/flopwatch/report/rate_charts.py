@@ -87,7 +87,7 @@ def bar_charts(results: Sequence[Result], machine: Mapping[str, Any]) -> Iterato
     for result in results:
         if result.ok and not is_gemm(result):
             unit = (result.unit or "/s") if result.rate else ""
-            name = result.name.removesuffix(result.contender or "").removesuffix("/")
+            name = result.race or result.name
             groups[result.device, name if unit else "", unit].append(result)
     for (device, name, unit), own in groups.items():
         shown, title = own, f"{name or 'Results'} on {device_title(device, machine)}"

@@ -109,6 +109,13 @@ def compare(
     fail_above, also = _gate(fail_above, fail_on)
     tolerance = TOLERANCE if fail_above is None else fail_above
     (old_name, old_runs), (new_name, new_runs) = _runs(old, "old"), _runs(new, "new")
+    cut_short = [
+        name
+        for name, own in ((old_name, old_runs), (new_name, new_runs))
+        if any(run.extra.get("unfinished") for run in own)
+    ]
+    if new_name in cut_short:  # the cases that it never reached may be the slow ones
+        also.add("missing")
     runs = with_backends(old_runs + new_runs)
     old_runs, new_runs = runs[: len(old_runs)], runs[len(old_runs) :]
     before, after = _ran(old_runs, old_name), merge_runs(new_runs, new_name)
@@ -139,6 +146,7 @@ def compare(
         )
     differences = method_differences(pairs) + machine_differences(old_runs, new_runs)
     notes = [*_notes(pairs, tolerance), *_commits(old_runs, new_runs)]
+    notes += [f"The run in {name} was cut short, so cases may be missing." for name in cut_short]
     if any(case.verdict == "inconclusive" and case.ratio for case in cases):
         notes.append(
             "Inconclusive means too noisy to tell: use more repeats, or a quieter machine."

@@ -14,6 +14,7 @@ FEWEST_PROCESSES = 3
 """Fewer say next to nothing about how processes differ."""
 CPU_SCATTER, GPU_SCATTER = 0.1, 0.02
 """The standard deviation between processes that is assumed where it was not measured."""
+_ENOUGH_PROCESSES = 5
 _LEAST_SCATTER = 0.002  # a timer's ticks can make several medians exactly equal
 _MOST_FREEDOM = 200
 
@@ -27,24 +28,38 @@ def time_change(old: Result, new: Result, cases: int) -> tuple[float, Interval]:
     assert old.seconds
     assert new.seconds
     logs = [[math.log(value) for value in process_medians(result)] for result in (old, new)]
+    risk = RISK / cases
+    if any(FEWEST_PROCESSES <= len(own) < _ENOUGH_PROCESSES for own in logs):
+        # With so few, Student's t is so wide that a doubling could pass. The assumed scatter then
+        # stands in for the missing processes, and the two intervals share the risk.
+        reach = min(_reach(old, new, logs, risk / 2, least) for least in (0, _ENOUGH_PROCESSES))
+    else:
+        reach = _reach(old, new, logs, risk, 0)
+    middle = fmean(logs[1]) - fmean(logs[0])
+    ratio = new.seconds / old.seconds
+    return ratio, hull((math.exp(middle - reach), math.exp(middle + reach)), (ratio, ratio))
+
+
+def _reach(old: Result, new: Result, logs: list[list[float]], risk: float, least: int) -> float:
+    """Half the interval, in logarithms. Assumed processes make each side's count up to `least`."""
     seen = [_scatter(own) for own in logs]
     variances, doubt = [], 0.0
     for result, own, scatter in zip((old, new), logs, seen, strict=True):
+        assumed = GPU_SCATTER if result.timer in ("cupti", "events") else CPU_SCATTER
         if len(own) >= FEWEST_PROCESSES:
-            variances.append(max(scatter, _LEAST_SCATTER) ** 2 / len(own))
-            doubt += variances[-1] ** 2 / (len(own) - 1)
+            freedom, lent = len(own) - 1, max(least - len(own), 0)
+            blend = (freedom * scatter**2 + lent * max(assumed, scatter) ** 2) / (freedom + lent)
+            variances.append(max(blend, _LEAST_SCATTER**2) / len(own))
+            doubt += variances[-1] ** 2 / (freedom + lent)
         else:
-            assumed = GPU_SCATTER if result.timer in ("cupti", "events") else CPU_SCATTER
             within = math.log1p(result.spread or 0) / 2 if len(own) == 1 else 0
             variances.append((max(assumed, *seen) ** 2 + within**2) / len(own))
     variance = sum(variances)
     if doubt:
-        factor = student_point(RISK / cases, min(int(variance**2 / doubt + 1e-9), _MOST_FREEDOM))
+        factor = student_point(risk, min(int(variance**2 / doubt + 1e-9), _MOST_FREEDOM))
     else:
-        factor = NormalDist().inv_cdf(1 - RISK / cases / 2)
-    middle, reach = fmean(logs[1]) - fmean(logs[0]), min(factor * math.sqrt(variance), 100)
-    ratio = new.seconds / old.seconds
-    return ratio, hull((math.exp(middle - reach), math.exp(middle + reach)), (ratio, ratio))
+        factor = NormalDist().inv_cdf(1 - risk / 2)
+    return min(factor * math.sqrt(variance), 100)
 
 
 def _scatter(values: list[float]) -> float:
