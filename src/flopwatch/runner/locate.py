@@ -32,9 +32,14 @@ class Scout:
     """Calls a function to completion, and learns about it from the first call."""
 
     def __init__(
-        self, function: Callable[..., Any], alive: Callable[[], None] = lambda: None
+        self,
+        function: Callable[..., Any],
+        alive: Callable[[], None] = lambda: None,
+        *,
+        strict: bool = False,
     ) -> None:
-        self.function, self._alive = function, alive
+        """If `strict`, a function that returns a generator or a coroutine is refused."""
+        self.function, self._alive, self._strict = function, alive, strict
         self.first_call_seconds: float | None = None
         self.wait: Wait | None = None
         self._seen: list[tuple[Backend, str, str]] = []
@@ -48,7 +53,7 @@ class Scout:
         drain_gpus()
         start = time.perf_counter()
         value = call()
-        if inspect.isgenerator(value) or inspect.iscoroutine(value):
+        if self._strict and (inspect.isgenerator(value) or inspect.iscoroutine(value)):
             value.close()
             raise InputError(
                 "the function returns its work undone, as a generator; make it run that."

@@ -42,7 +42,7 @@ class Options:
     cache: str | None = None
     budget: float | Budget | None = None
     own_arguments: bool = False
-    """Call with the caller's very objects, and never with copies."""
+    """Call as pytest-benchmark would: with the caller's very objects, whatever it returns."""
 
     def __post_init__(self) -> None:
         for name in ("rtol", "atol", "flops", "bytes", "budget"):
@@ -153,7 +153,10 @@ class Session:
     ) -> list[Result]:
         """The results are in the order of `functions`. `alive` is called at each step."""
         examiner, options = self._examiner, self._options
-        scouts = {label: Scout(function, alive) for label, function in functions.items()}
+        scouts = {
+            label: Scout(function, alive, strict=not options.own_arguments)
+            for label, function in functions.items()
+        }
         results = {label: Result(name=label) for label in functions}
         for label, judgement in examiner.check(dict(scouts)).items():
             result, scout = results[label], scouts[label]
