@@ -297,6 +297,52 @@ def test_against_finds_wrong_outputs(cli, tmp_path):
     assert "argument 1" in found["scribbles"]
 
 
+def test_against_finds_writes_outside_the_arguments(cli, tmp_path):
+    extras = {
+        "right": "",
+        "over": "for (int i = 16; i < 32; i++) y[i] = 0",
+        "copies": "y[16] = x[16]",
+        "under": "x[-1] = 0",
+        "between": "x[20] = 0",
+        "also_right": "",
+    }
+    code = "".join(
+        f"void {name}(float *x, float *y) {{ for (int i = 0; i < 16; i++) y[i] = x[i]; {extra}; }}"
+        for name, extra in extras.items()
+    )
+    path = build(tmp_path, code, {name: [array("input"), array("output")] for name in extras})
+    for reference in ("right", "over"):
+        assert cli("hat", path, "--against", reference, *QUICK).returncode == 1
+        found = reasons(tmp_path)
+        assert (found["right"], found["also_right"]) == (None, None)
+        assert "just after the end of argument 2" in found["over"]
+        assert "after the end of argument 2" in found["copies"]
+        assert "4 bytes before the start of argument 1" in found["under"]
+        assert "16 bytes after the end of argument 1" in found["between"]
+
+
+@pytest.mark.parametrize("name", ["strided", "scalars", "allocates", "lends", "two_steps"])
+def test_guards_suit_every_kind_of_argument(cli, tmp_path, name):
+    dims = ("--dim", f"a=-3,c={2**64 - 1},d=2.25") if name == "scalars" else ()
+    code = KINDS.replace("FRESH(", "(void)(")  # the last check has inputs of both signs
+    cli("hat", build(tmp_path, code, {name: SIGNATURES[name]}), "--against", name, *dims, *QUICK)
+    assert reasons(tmp_path) == {name: None}
+
+
+def test_a_reference_needs_a_finite_value(cli, tmp_path):
+    values = {"nans": "NAN", "logs": "logf(x[i])", "same": "logf(x[i])"}
+    code = "".join(
+        f"int {name}(float *x) {{ for (int i = 0; i < 16; i++) x[i] = {value}; return 0; }}"
+        for name, value in values.items()
+    )
+    path = build(tmp_path, code, {name: [array()] for name in values}, returns="int")
+    done = cli("hat", path, "--against", "nans", *QUICK)
+    assert done.returncode == 2
+    assert "argument 1 has no finite value" in done.stderr
+    cli("hat", path, "--against", "logs", *QUICK)
+    assert [result.ok for result in saved(tmp_path).values()] == [False, True, True]
+
+
 @pytest.mark.parametrize("library", ["libp.a", "p.o"])
 def test_static_libraries_are_linked_afresh(tmp_path, library):
     folder = tmp_path / "a b;$(c)"

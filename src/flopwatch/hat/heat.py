@@ -8,6 +8,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from flopwatch.checking.answers import Answer, Bounds, judge
 from flopwatch.checking.bounds import tolerance
 from flopwatch.devices import cpu, cuda
@@ -18,7 +20,7 @@ from flopwatch.hat.header import Function, Package
 from flopwatch.hat.layout import Layout, Values, lay_out, require_room
 from flopwatch.hat.library import find_functions
 from flopwatch.hat.sets import Sets
-from flopwatch.hat.stage import Stage, Turn
+from flopwatch.hat.stage import Outcome, Stage, Turn
 from flopwatch.results.result import Result
 from flopwatch.results.units import counted, quantity
 from flopwatch.runner.contest import CachePlan, record_check, time_entries
@@ -116,6 +118,20 @@ def run_heat(pulse: Pulse, heat: Heat) -> list[Result]:
         return _Race(pulse, heat).run()
 
 
+def _require_telling(reference: Function, outcome: Outcome) -> None:
+    """Any variant that also gives NaN would agree with an output that holds nothing else."""
+    flaw = None if outcome.has_effect else "it writes and returns nothing"
+    if not reference.kernel:
+        for path, part in outcome.answer.items():
+            if part.value.size and not np.isfinite(part.value).any():
+                flaw = f"the answer{path} has no finite value"
+    if flaw:
+        raise InputError(
+            f"{reference.place}: {flaw}, so there is nothing to check others against; "
+            "choose another for --against."
+        )
+
+
 class _Race:
     def __init__(self, pulse: Pulse, heat: Heat) -> None:
         self._pulse, self._heat, self._everyone = pulse, heat, heat.everyone
@@ -151,8 +167,10 @@ class _Race:
             if alike := layout.open_sizes:
                 layout = max((self._ask(c, found) for c in self._everyone), key=lambda a: a.stride)
             count = on_cpu.count_sets(layout, settings.set_bytes())
-            require_room(function, layout, count, cpu.free_memory())
-            stage = on_cpu.CpuStage(Sets(layout, count, alike=alike), found, self._doing)
+            checked = self._heat.reference is not None
+            require_room(function, layout, count + checked, cpu.free_memory())
+            kind = on_cpu.GuardedStage if checked else on_cpu.CpuStage
+            stage = kind(Sets(layout, count, alike=alike), found, self._doing)
             self._site.timer_remedy = on_cpu.TIMER_REMEDY
         with contextlib.closing(stage):
             yield stage
@@ -173,19 +191,18 @@ class _Race:
         bounds = Bounds(self._heat.settings.rtol, None, min(floats, key=tolerance, default=None))
         for case in self._everyone:
             result = self._results.get(case.function.name) or case.blank()
-            if not result.ok:
+            if not result.ok and case != reference:
                 continue
             self._doing(case.function)
             outcome = stage.call_once(case.function, read=reference is not None)
             result.first_call_seconds = result.first_call_seconds or outcome.seconds
             if case == reference:
                 expected = outcome.answer
-                if first and not outcome.has_effect:
-                    raise InputError(
-                        f"{case.function.place}: it writes and returns nothing, so there is "
-                        "nothing to check others against; choose another for --against."
-                    )
-            elif reference:
+                if first:
+                    _require_telling(case.function, outcome)
+            if outcome.trespass:
+                result.fail(f"{outcome.trespass}; correct the function, or the header's sizes")
+            elif reference and case != reference:
                 judgement = judge(outcome.answer, expected, bounds)
                 if judgement.fault:
                     inputs = "" if first else ", with inputs of both signs"

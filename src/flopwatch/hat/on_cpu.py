@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Mapping
 
 from flopwatch.hat import outputs
+from flopwatch.hat.guards import GuardedSet
 from flopwatch.hat.header import Function
 from flopwatch.hat.layout import Layout, Values, lay_out
 from flopwatch.hat.loop import Loop
@@ -164,3 +165,23 @@ class CpuStage(Stage):
             self.sets.reset(0, self.count)
             vars(self).pop("_restoring_seconds", None)
         return not changes
+
+
+class GuardedStage(CpuStage):
+    """Makes the checking calls on a set of their own, so the timed sets need no gaps."""
+
+    def __init__(self, sets: Sets, addresses: Mapping[str, int], doing: Doing) -> None:
+        super().__init__(sets, addresses, doing)
+        self._guarded = GuardedSet(sets.layout)
+        self._checker = CpuStage(self._guarded, addresses, doing)
+        # What the checking calls learn of a function holds for the timed ones.
+        self._guarded.written, self._checker._owned = sets.written, self._owned
+
+    def fill(self, seed: int, *, signed: bool = False) -> None:
+        super().fill(seed, signed=signed)
+        self._checker.fill(seed, signed=signed)
+
+    def call_once(self, function: Function, *, read: bool) -> Outcome:
+        self._guarded.arm()
+        outcome = self._checker.call_once(function, read=read)
+        return outcome._replace(trespass=self._guarded.trespass())

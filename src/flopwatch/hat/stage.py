@@ -16,6 +16,8 @@ class Outcome(NamedTuple):
     answer: Answer
     """Empty unless it was asked for."""
     has_effect: bool
+    trespass: str | None = None
+    """Where it wrote outside its arguments, on a stage that can tell."""
 
 
 class Turn(NamedTuple):
