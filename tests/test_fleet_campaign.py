@@ -101,6 +101,17 @@ def test_the_job_of_a_killed_fleet_run_is_taken_over(tmp_path):
     assert (slurm.hold(), slurm.submitted) == (None, [])
 
 
+@pytest.mark.parametrize(("year", "jobs"), [(2000, 0), (2999, 1)])
+def test_a_nodes_newest_run_decides_whether_it_is_missing(tmp_path, year, jobs):
+    cut = Run([Result(name="gemm", seconds=1.0)], {"host": "a"})
+    cut.created, cut.extra = f"{year}-01-01T00:00:00Z", {"unfinished": True}
+    cut.save(tmp_path / f"a-cpu-0123456789-{year}0101T000000000Z-abcdef.json")
+    slurm = Scripted(tmp_path)
+    slurm.deliver()
+    slurm.hold()
+    assert len(slurm.submitted) == jobs
+
+
 def test_one_folder_has_one_fleet_run_at_a_time(tmp_path):
     with pytest.raises(InputError, match="another fleet run"):
         Scripted(tmp_path, lambda _: Scripted(tmp_path).hold()).hold()

@@ -203,6 +203,25 @@ def test_a_newer_file_of_the_same_cards_counts(fleet):
     assert not findings(fleet)
 
 
+@pytest.mark.parametrize(("moment", "missing"), [("2025", []), ("2027", ["g5"])])
+def test_a_damaged_file_is_made_good_only_by_a_later_run(fleet, moment, missing):
+    name = "g5-2gpu-0123456789-{}0101T000000000Z-abcdef.json".format
+    host(fleet, "g5", file=name("2026"))
+    (fleet / name(moment)).write_text("{")
+    assert list(survey_folder(fleet, 0.04).missing) == missing
+
+
+def test_runs_of_different_workloads_add_up(fleet):
+    def only_gemm(run):
+        run.created, run.results = "2026-02-01T00:00:00Z", run.results[::2]
+
+    host(fleet, "g1", [0.5, 1])
+    host(fleet, "g1", file="again.json", change=only_gemm)
+    assert [(row["finding"], row["workload"]) for row in findings(fleet)] == [
+        ("straggler", "memory")
+    ]
+
+
 def test_the_page_has_a_square_for_each_device_and_text_stays_text(cli, fleet, tmp_path):
     host(fleet, "=<script>x</script>\x1b", [1, 0.8], file="odd.json", model="Generated")
     assert cli("fleet", "report", fleet, "--out", "fleet.html").returncode == 1

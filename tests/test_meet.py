@@ -15,6 +15,7 @@ import pytest
 from flopwatch.devices import placement
 from flopwatch.devices.gpu import Gpu
 from flopwatch.errors import InputError
+from flopwatch.results.fleet.reading import Sheet, host_in_name
 from flopwatch.results.run import load
 from flopwatch.runner import lane, meet
 from flopwatch.runner.fleet import naming
@@ -163,7 +164,8 @@ def test_tasks_that_each_see_one_card_write_different_files(monkeypatch):
         for index in (0, 1):
             monkeypatch.setenv("SLURMD_NODENAME", host)
             monkeypatch.setattr(naming, "gpu", lambda _, index=index: card(index))
-            names |= {naming.file_name(["cuda:0"]), naming.file_name(["cuda:0", "cpu"])}
+            for devices in (["cuda:0"], ["cuda:0", "cpu"]):
+                names.add(Sheet(Path(naming.file_name(devices)), host).series)
     assert len(names) == 12
     assert not any("/" in name or name.startswith(".") for name in names)
 
@@ -173,4 +175,5 @@ def test_out_folder(cli, tmp_path):
     for node, out in (("n1", "new/all/"), ("n2", "new/all"), ("n2", "new/all")):
         assert cli(*line.split(), out, SLURMD_NODENAME=node).returncode == 0
     files = sorted((tmp_path / "new/all").iterdir())
-    assert [json.loads(file.read_text())["machine"]["node"] for file in files] == ["n1", "n2"]
+    nodes = [json.loads(file.read_text())["machine"]["node"] for file in files]
+    assert nodes == [*map(host_in_name, files)] == ["n1", "n2", "n2"]

@@ -18,7 +18,10 @@ from flopwatch.results.cases import case_label
 from flopwatch.results.result import Result
 from flopwatch.results.run import load
 
-_OUR_NAME = re.compile(r"(.+?)(?:-[0-9]+gpu(?:-cpu)?|-cpu)-[0-9a-f]{10}\.json")
+_OUR_NAME = re.compile(
+    r"(?P<series>(?P<host>.+?)(?:-[0-9]+gpu(?:-cpu)?|-cpu)-[0-9a-f]{10})"
+    r"(?:-(?P<moment>[0-9]{8}T[0-9]{9})Z-[0-9a-f]{6})?\.json"
+)
 _FILES_FOR_A_PROCESS, _MOST_PROCESSES = 50, 8
 UNFINISHED = "its run did not finish, so only a part of its results is here"
 SERIES = ("sm_clock", "memory_clock", "power", "temperature")
@@ -86,6 +89,11 @@ class Device:
     def uuid(self) -> str:
         return self.card.get("uuid") or ""
 
+    @property
+    def identity(self) -> str:
+        """Within its host. A card's label changes with the cards that are visible."""
+        return self.uuid or self.label
+
 
 @dataclass
 class Sheet:
@@ -98,12 +106,27 @@ class Sheet:
     lack: str | None = None
     """Why this is not all that its host should have delivered."""
     damage: str | None = None
+    tried: frozenset[str] = frozenset()
+    """The `identity` of each device that has results here, even if all are skipped."""
+
+    @property
+    def series(self) -> str:
+        """What the names of all runs on the same host and devices start with."""
+        match = _OUR_NAME.fullmatch(self.path.name)
+        return match["series"] if match else str(self.path)
+
+    @property
+    def age_key(self) -> tuple[str, str]:
+        """The time in the name stands in for a damaged file's, and orders runs within a second."""
+        match = _OUR_NAME.fullmatch(self.path.name)
+        moment = (match and match["moment"]) or ""
+        return re.sub("[-:Z]", "", self.created) or moment[:-3], moment
 
 
 def host_in_name(path: Path) -> str | None:
     """The host, if `run --out FOLDER/` named the file."""
     match = _OUR_NAME.fullmatch(path.name)
-    return match[1] if match else None
+    return match["host"] if match else None
 
 
 def read_sheets(paths: Sequence[Path]) -> list[Sheet]:
@@ -114,7 +137,7 @@ def read_sheets(paths: Sequence[Path]) -> list[Sheet]:
         for device in sheet.devices:
             device.timings = {shared.setdefault(c, c): t for c, t in device.timings.items()}
         sheets.append(sheet)
-    return sorted(sheets, key=lambda sheet: sheet.created)
+    return sorted(sheets, key=lambda sheet: sheet.age_key)
 
 
 def _read_all(paths: Sequence[Path]) -> Iterator[Sheet]:
@@ -155,8 +178,9 @@ def read_sheet(path: Path) -> Sheet:
     elif idle and (idle != ["cpu"] or len(devices) == 1):  # a workload may be for GPUs alone
         label = next((label for label in idle if label != "cpu"), "cpu")
         lack = f"nothing could run on {label}: {by_device[label][0].reason}"
+    tried = frozenset(device.identity for device in devices)
     devices = [device for device in devices if device.label not in idle]
-    return Sheet(path, host, run.created or "", devices, lack)
+    return Sheet(path, host, run.created or "", devices, lack, tried=tried)
 
 
 def _device(host: str, label: str, results: list[Result], machine: dict[str, Any]) -> Device:
@@ -212,11 +236,23 @@ def middle(values: Sequence[float | None]) -> float | None:
     return known[(len(known) - 1) // 2] if known else None
 
 
+def open_lacks(sheets: Sequence[Sheet]) -> Iterator[Sheet]:
+    """Of one host's sheets, those with a lack that no later run has made good, newest first."""
+    remeasured: set[str] = set()
+    whole: set[str] = set()
+    for sheet in reversed(sheets):
+        if not sheet.lack:
+            remeasured.update(device.identity for device in sheet.devices)
+            whole.add(sheet.series)
+        elif sheet.series not in whole and not (sheet.tried and sheet.tried <= remeasured):
+            yield sheet
+
+
 def newest_devices(sheets: Sequence[Sheet]) -> list[Device]:
     """Each device once. Where several files have the same case, the newest counts."""
-    devices: dict[tuple[str, str, str], Device] = {}
+    devices: dict[tuple[str, str], Device] = {}
     for device in (device for sheet in sheets for device in sheet.devices):
-        key = device.host, device.label, device.uuid
+        key = device.host, device.identity
         if older := devices.get(key):
             redone = {case[:3] for case in (*device.timings, *device.failures)}
             device.timings |= {c: t for c, t in older.timings.items() if c[:3] not in redone}

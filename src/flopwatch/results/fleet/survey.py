@@ -10,7 +10,14 @@ from flopwatch.errors import InputError
 from flopwatch.results.acceptance import IN_LINE, share_of_known
 from flopwatch.results.fleet.group import Group
 from flopwatch.results.fleet.hosts import natural
-from flopwatch.results.fleet.reading import Case, Device, Sheet, newest_devices, read_sheets
+from flopwatch.results.fleet.reading import (
+    Case,
+    Device,
+    Sheet,
+    newest_devices,
+    open_lacks,
+    read_sheets,
+)
 from flopwatch.results.fleet.roll import load_roll
 from flopwatch.results.folder import result_files
 
@@ -115,23 +122,23 @@ def _groups(sheets: Sequence[Sheet], tolerance: float) -> list[Group]:
     return [Group(model, models[cpu, model], tolerance) for cpu, model in sorted(models)]
 
 
+def _node(host: str, expected: Mapping[str, str | None]) -> str:
+    short = host.partition(".")[0]
+    return short if short in expected and host not in expected else host
+
+
 def _missing(sheets: Sequence[Sheet], expected: Mapping[str, str | None]) -> dict[str, str]:
     """The nodes that delivered nothing, or only a part, with the reason."""
-    missing, present = {}, set()
-    remeasured: set[tuple[str, str]] = set()
-    for sheet in reversed(sheets):
-        if sheet.host is None:
-            continue
-        short = sheet.host.partition(".")[0]
-        node = short if short in expected and sheet.host not in expected else sheet.host
-        present.add(node)
-        own = {(node, device.uuid or device.label) for device in sheet.devices}
-        if sheet.lack and not (own and own <= remeasured):
-            reasons = [reason.rstrip(".") for reason in (expected.get(node), sheet.lack) if reason]
+    nodes: dict[str, list[Sheet]] = defaultdict(list)
+    for sheet in sheets:
+        if sheet.host is not None:
+            nodes[_node(sheet.host, expected)].append(sheet)
+    missing = {}
+    for node, own in nodes.items():
+        if lack := next((sheet.lack for sheet in open_lacks(own)), None):
+            reasons = [reason.rstrip(".") for reason in (expected.get(node), lack) if reason]
             missing[node] = "; ".join(dict.fromkeys(reasons))
-        elif not sheet.lack:
-            remeasured |= own
-    for node in expected.keys() - present:
+    for node in expected.keys() - nodes.keys():
         missing[node] = expected[node] or "it has no result file"
     return dict(sorted(missing.items(), key=lambda pair: natural(pair[0])))
 

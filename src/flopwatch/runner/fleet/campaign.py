@@ -14,7 +14,7 @@ from typing import Any
 
 from flopwatch.errors import InputError
 from flopwatch.results.fleet.hosts import fold_hosts, natural
-from flopwatch.results.fleet.reading import UNFINISHED, host_in_name, read_sheet
+from flopwatch.results.fleet.reading import UNFINISHED, host_in_name, open_lacks, read_sheets
 from flopwatch.results.fleet.roll import JOBS_FOLDER, load_roll
 from flopwatch.results.fleet.survey import fleet_files
 from flopwatch.runner.fleet.naming import make_folder
@@ -204,7 +204,7 @@ class Campaign:
 def _lack(files: Sequence[Path]) -> str | None:
     if not files:
         return "it has no result file"
-    return next(filter(None, (read_sheet(path).lack for path in files)), None)
+    return next((sheet.lack for sheet in open_lacks(read_sheets(files))), None)
 
 
 def _late(job: Job | None) -> str:
