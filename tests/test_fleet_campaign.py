@@ -112,6 +112,16 @@ def test_a_nodes_newest_run_decides_whether_it_is_missing(tmp_path, year, jobs):
     assert len(slurm.submitted) == jobs
 
 
+def test_a_node_that_lacks_its_peers_cases_is_run_again(tmp_path):
+    slurm = Scripted(tmp_path)
+    slurm.deliver()
+    for host in "bc":
+        results = [Result(name=name, seconds=1.0) for name in ("gemm", "pow")]
+        Run(results, {"host": host}).save(tmp_path / f"{host}-cpu-0123456789.json")
+    slurm.hold()
+    assert len(slurm.submitted) == 1
+
+
 def test_one_folder_has_one_fleet_run_at_a_time(tmp_path):
     with pytest.raises(InputError, match="another fleet run"):
         Scripted(tmp_path, lambda _: Scripted(tmp_path).hold()).hold()

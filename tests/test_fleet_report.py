@@ -15,6 +15,7 @@ from flopwatch.report.fleet import render_survey
 from flopwatch.results import acceptance
 from flopwatch.results.fleet import reading
 from flopwatch.results.fleet.hosts import expand_hosts, fold_hosts
+from flopwatch.results.fleet.roll import Roll
 from flopwatch.results.fleet.survey import read_baseline, survey_folder
 from flopwatch.results.result import Result
 from flopwatch.results.run import Run
@@ -220,6 +221,92 @@ def test_runs_of_different_workloads_add_up(fleet):
     assert [(row["finding"], row["workload"]) for row in findings(fleet)] == [
         ("straggler", "memory")
     ]
+
+
+def visit(folder, name, devices, day=1, processor="Xeon", workload="gemm"):
+    """A run on `devices`: `c` is the CPU, and a digit is a card, numbered as CUDA would."""
+    cards = [
+        {"device": f"cuda:{i}", "name": "Generated", "uuid": f"GPU-{name}-{digit}"}
+        for i, digit in enumerate(devices.replace("c", ""))
+    ]
+    labels = [card["device"] for card in cards] + ["cpu"] * ("c" in devices)
+    results = [Result(name=workload, device=label, seconds=1.0) for label in labels]
+    run = Run(results, {"host": name, "devices": [{"device": "cpu", "name": processor}, *cards]})
+    run.commit, run.created = None, f"2026-01-{day:02}T00:00:00Z"
+    run.save(folder / f"{name}-{day}.json")
+
+
+@pytest.mark.parametrize(
+    ("usual", "own", "lost"),
+    [
+        ("0c", "0c c", "0"),
+        ("0", "0 c", "0"),
+        ("012", "012 02", "1"),
+        ("01", "01 1", "0"),
+        ("01 c", "01 0 c", "1"),
+        ("0c c", "0c c", "0"),
+        ("012", "012 02 012", ""),
+        ("012", "012 1", ""),
+        ("0 1 2", "2 0 1", ""),
+        ("0c 1c", "1c 0c", ""),
+        ("01", "01 0 1", ""),
+        ("c 0 1", "0 1 c", ""),
+        ("0c", "c 0c", ""),
+    ],
+)
+def test_a_lost_card_is_named_and_a_file_for_each_card_is_no_loss(tmp_path, usual, own, lost):
+    for name, runs in (("a", usual), ("b", usual), ("x", own)):
+        for day, devices in enumerate(runs.split(), 1):
+            visit(tmp_path, name, devices, day)
+    survey = survey_folder(tmp_path, 0.04)
+    assert survey.found_fault == bool(lost)
+    assert re.findall("GPU-x-(.)", survey.missing.get("x", "")) == list(lost)
+    cards = [d.uuid[-1] for d in survey.devices if d.host == "x" and d.uuid]
+    assert sorted(cards) == sorted(set(own) - set(f"c {lost}"))
+
+
+def test_a_node_without_cards_is_missing_unless_it_should_have_none(tmp_path):
+    for name in "abc":
+        visit(tmp_path, name, "0c")
+    visit(tmp_path, "dead", "c")
+    visit(tmp_path, "login", "c", processor="EPYC")
+
+    def named():
+        return {row["host"]: row["finding"] for row in findings(tmp_path) if not row["device"]}
+
+    assert named() == {"dead": "missing", "login": "odd"}
+    (tmp_path / "slurm").mkdir()
+    Roll(nodes={"dead": None}).save(tmp_path)
+    assert named() == {"dead": "odd", "login": "odd"}
+
+
+@pytest.mark.parametrize("why", ["no memory", "not tried"])
+def test_a_device_that_lacks_its_peers_cases(cli, fleet, why):
+    def spoil(run):
+        run[3].skip(why) if why == "no memory" else run.results.pop()
+
+    host(fleet, "g2", change=spoil)
+    rows = [(row["finding"], row["host"], row["device"]) for row in findings(fleet)]
+    assert rows == [("not run", "g2", "cuda:1"), ("missing", "g2", "")]
+    done = cli("fleet", "report", fleet, COLUMNS="250")
+    assert done.returncode == 1
+    assert re.search(f"g2 +cuda:1 lacks 1 of the 2 cases .*{why}", done.stdout)
+
+
+def test_shared_skips_extra_cases_and_copies_between_cards_are_no_gaps(tmp_path):
+    def vary(run):
+        run.results += [
+            Result(name="transfer", device=f"cuda:{i}", params={"peer": f"cuda:{j}"}, seconds=1.0)
+            for i in range(3)
+            for j in range(3)
+            if i != j
+        ]
+        run.results.append(Result(name="pow", device="cuda:0", seconds=1.0))
+        for result in run.results[:6:2]:
+            result.skip("no float8")
+
+    host(tmp_path, "g", [1, 1, 1], change=vary)
+    assert not survey_folder(tmp_path, 0.04).found_fault
 
 
 def test_the_page_has_a_square_for_each_device_and_text_stays_text(cli, fleet, tmp_path):

@@ -6,6 +6,7 @@ from typing import Any
 from flopwatch.report.fleet.tables import is_wrong
 from flopwatch.report.spreadsheet import write_rows
 from flopwatch.results.fleet.group import Group
+from flopwatch.results.fleet.reading import Case, Device
 from flopwatch.results.fleet.survey import Survey
 
 _COLUMNS = ("finding", "host", "device", "uuid", "model", "workload", "speed", "case", "detail")
@@ -13,28 +14,33 @@ Row = dict[str, Any]
 
 
 def survey_csv(survey: Survey) -> str:
-    rows = [row for group in survey.groups for row in _device_rows(group)]
+    gaps = {gap.device: gap.cases for gap in survey.gaps}
+    rows = [row for group in survey.groups for row in _device_rows(group, gaps)]
     rows += _other_rows(survey)
     return write_rows([_COLUMNS, *([row.get(name) for name in _COLUMNS] for row in rows)])
 
 
-def _device_rows(group: Group) -> Iterator[Row]:
+def _device_rows(group: Group, gaps: dict[Device, list[Case]]) -> Iterator[Row]:
     lags = {(lag.device, lag.case.name): lag for lag in group.lags}
     for device, speeds in group.speeds.items():
         who = {"host": device.host, "device": device.label, "uuid": device.uuid}
         who["model"] = group.model
-        failed = {case.name for case in device.failures}
+        lacking = gaps.get(device, [])
+        unsound = {case.name for case in (*device.failures, *lacking)}
         for workload in dict.fromkeys(case.name for case in device.timings):
             row: Row = who | {"workload": workload}
             if lag := lags.get((device, workload)):
                 row |= {"speed": 1 - lag.behind, "case": lag.case.label, "detail": lag.evidence}
                 yield row | {"finding": "straggler"}
-            elif workload not in failed:
+            elif workload not in unsound:
                 finding = "ok" if workload in speeds else "no peers"
                 yield row | {"finding": finding, "speed": speeds.get(workload)}
         for case, reason in device.failures.items():
             row = who | {"workload": case.name, "case": case.label, "detail": reason}
             yield row | {"finding": "wrong answer" if is_wrong(reason) else "failed"}
+        for case in lacking:
+            row = who | {"workload": case.name, "case": case.label}
+            yield row | {"finding": "not run", "detail": device.skips.get(case[:3], "not tried")}
         yield from (who | {"finding": "card fault", "detail": fault} for fault in device.faults)
 
 

@@ -8,7 +8,7 @@ import signal
 import sys
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -25,6 +25,8 @@ _OUR_NAME = re.compile(
 _FILES_FOR_A_PROCESS, _MOST_PROCESSES = 50, 8
 UNFINISHED = "its run did not finish, so only a part of its results is here"
 SERIES = ("sm_clock", "memory_clock", "power", "temperature")
+Key = tuple[str, str, str]
+"""A case's name, backend and params."""
 
 
 class Case(NamedTuple):
@@ -80,6 +82,7 @@ class Device:
     faults: list[str]
     timings: dict[Case, Timing] = field(default_factory=dict)
     failures: dict[Case, str] = field(default_factory=dict)
+    skips: dict[Key, str] = field(default_factory=dict)
 
     @property
     def model(self) -> str:
@@ -92,7 +95,7 @@ class Device:
     @property
     def identity(self) -> str:
         """Within its host. A card's label changes with the cards that are visible."""
-        return self.uuid or self.label
+        return "cpu" if self.label == "cpu" else self.uuid or self.label
 
 
 @dataclass
@@ -108,6 +111,11 @@ class Sheet:
     damage: str | None = None
     tried: frozenset[str] = frozenset()
     """The `identity` of each device that has results here, even if all are skipped."""
+    processor: str | None = None
+
+    @property
+    def cards(self) -> frozenset[str]:
+        return self.tried - {"cpu"}
 
     @property
     def series(self) -> str:
@@ -180,7 +188,9 @@ def read_sheet(path: Path) -> Sheet:
         lack = f"nothing could run on {label}: {by_device[label][0].reason}"
     tried = frozenset(device.identity for device in devices)
     devices = [device for device in devices if device.label not in idle]
-    return Sheet(path, host, run.created or "", devices, lack, tried=tried)
+    names = (c.get("name") for c in machine.get("devices") or () if c.get("device") == "cpu")
+    processor = next(names, None)
+    return Sheet(path, host, run.created or "", devices, lack, tried=tried, processor=processor)
 
 
 def _device(host: str, label: str, results: list[Result], machine: dict[str, Any]) -> Device:
@@ -203,6 +213,8 @@ def _device(host: str, label: str, results: list[Result], machine: dict[str, Any
         name, backend, _, params = result.key
         if result.status == "failed":
             device.failures[Case(name, backend, params)] = result.reason or "failed"
+        elif result.status == "skipped":
+            device.skips[name, backend, params] = result.reason or "skipped"
         elif result.seconds:
             case = Case(
                 name, backend, params, result.cache, result.timer, result.threads, result.unit
@@ -255,7 +267,14 @@ def newest_devices(sheets: Sequence[Sheet]) -> list[Device]:
         key = device.host, device.identity
         if older := devices.get(key):
             redone = {case[:3] for case in (*device.timings, *device.failures)}
-            device.timings |= {c: t for c, t in older.timings.items() if c[:3] not in redone}
-            device.failures |= {c: r for c, r in older.failures.items() if c[:3] not in redone}
-        devices[key] = device
+            timings = {c: t for c, t in older.timings.items() if c[:3] not in redone}
+            failures = {c: r for c, r in older.failures.items() if c[:3] not in redone}
+            devices[key] = replace(
+                device,
+                timings=device.timings | timings,
+                failures=device.failures | failures,
+                skips={k: r for k, r in older.skips.items() if k not in redone} | device.skips,
+            )
+        else:
+            devices[key] = device
     return list(devices.values())

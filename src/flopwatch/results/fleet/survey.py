@@ -1,13 +1,14 @@
 """Everything that a fleet's files say is wrong."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import median
 
 from flopwatch.errors import InputError
 from flopwatch.results.acceptance import IN_LINE, share_of_known
+from flopwatch.results.fleet.absences import gaps, lost_cards, without_cards
 from flopwatch.results.fleet.group import Group
 from flopwatch.results.fleet.hosts import natural
 from flopwatch.results.fleet.reading import (
@@ -49,7 +50,10 @@ class Oddity:
 
 
 class Survey:
-    """`expected` has the nodes that should be there, each with the reason if it is known not to."""
+    """`expected` has the nodes that should be there, each with the reason if it is known not to.
+
+    `counted` has those whose cards were checked against Slurm's count, and so may have none.
+    """
 
     def __init__(
         self,
@@ -57,13 +61,31 @@ class Survey:
         expected: Mapping[str, str | None],
         tolerance: float,
         baseline: Sequence[Sheet] = (),
+        counted: Collection[str] = (),
     ) -> None:
-        self.groups = _groups(sheets, tolerance)
+        hosts: dict[str, list[Sheet]] = defaultdict(list)
+        for sheet in sheets:
+            if sheet.host is not None and sheet.tried:
+                hosts[sheet.host].append(sheet)
+        lost, bare = lost_cards(hosts), without_cards(hosts)
+        self.groups = _groups(sheets, tolerance, [card for own in lost.values() for card in own])
+        self.gaps = [gap for group in self.groups for gap in gaps(group.devices)]
         self.devices = [device for group in self.groups for device in group.devices]
         self.lags = sorted((lag for g in self.groups for lag in g.lags), key=lambda x: -x.behind)
         self.damaged = [sheet.damage for sheet in sheets if sheet.damage]
-        self.missing = _missing(sheets, expected)
+        absent = defaultdict(list)
+        for host, cards in lost.items():
+            names = ", ".join(f"{card.label} {card.uuid}".strip() for card in cards)
+            absent[host].append(f"its newest file lacks {names}, which an earlier one has")
+        for host, alike in bare.items():
+            if alike and host not in counted:
+                absent[host].append("it shows no GPU, though most hosts with its CPU have some")
+        for gap in self.gaps:
+            absent[gap.device.host].append(gap.words)
+        self.missing = _missing(sheets, expected, absent)
         self.oddities = _oddities(self.groups)
+        if others := [host for host in bare if host not in self.missing]:
+            self.oddities.append(Oddity("number of GPUs", "0", "some", others))
         self.reference = f"{BASELINE} or, failing that, {SHIPPED}" if baseline else SHIPPED
         known = {group.model: group for group in _groups(baseline, tolerance)}
         self.standings = [
@@ -80,13 +102,14 @@ def survey_folder(
     path: Path, tolerance: float, nodes: Iterable[str] = (), baseline: Sequence[Sheet] = ()
 ) -> Survey:
     expected: dict[str, str | None] = dict.fromkeys(nodes)
-    damage = []
+    damage, roll = [], {}
     try:
-        expected |= load_roll(path).nodes
+        roll = load_roll(path).nodes
     except InputError as error:
         damage.append(str(error))
+    expected |= roll
     files = fleet_files(path) if expected else result_files(path)
-    survey = Survey(read_sheets(files), expected, tolerance, baseline)
+    survey = Survey(read_sheets(files), expected, tolerance, baseline, roll)
     if not expected and not survey.devices:
         raise InputError(
             survey.damaged[0]
@@ -114,11 +137,13 @@ def read_baseline(path: Path) -> list[Sheet]:
     return sheets
 
 
-def _groups(sheets: Sequence[Sheet], tolerance: float) -> list[Group]:
+def _groups(sheets: Sequence[Sheet], tolerance: float, lost: Iterable[Device] = ()) -> list[Group]:
     """GPUs first."""
+    gone = {(card.host, card.identity) for card in lost}
     models: dict[tuple[bool, str], list[Device]] = defaultdict(list)
     for device in sorted(newest_devices(sheets), key=lambda d: (natural(d.host), natural(d.label))):
-        models[device.label == "cpu", device.model].append(device)
+        if (device.host, device.identity) not in gone:
+            models[device.label == "cpu", device.model].append(device)
     return [Group(model, models[cpu, model], tolerance) for cpu, model in sorted(models)]
 
 
@@ -127,7 +152,9 @@ def _node(host: str, expected: Mapping[str, str | None]) -> str:
     return short if short in expected and host not in expected else host
 
 
-def _missing(sheets: Sequence[Sheet], expected: Mapping[str, str | None]) -> dict[str, str]:
+def _missing(
+    sheets: Sequence[Sheet], expected: Mapping[str, str | None], absent: Mapping[str, list[str]]
+) -> dict[str, str]:
     """The nodes that delivered nothing, or only a part, with the reason."""
     nodes: dict[str, list[Sheet]] = defaultdict(list)
     for sheet in sheets:
@@ -135,7 +162,9 @@ def _missing(sheets: Sequence[Sheet], expected: Mapping[str, str | None]) -> dic
             nodes[_node(sheet.host, expected)].append(sheet)
     missing = {}
     for node, own in nodes.items():
-        if lack := next((sheet.lack for sheet in open_lacks(own)), None):
+        names = dict.fromkeys(sheet.host or "" for sheet in own)
+        absences = "; ".join(words for name in names for words in absent.get(name, ()))
+        if lack := next((sheet.lack for sheet in open_lacks(own)), absences):
             reasons = [reason.rstrip(".") for reason in (expected.get(node), lack) if reason]
             missing[node] = "; ".join(dict.fromkeys(reasons))
     for node in expected.keys() - nodes.keys():

@@ -16,7 +16,7 @@ from flopwatch.errors import InputError
 from flopwatch.results.fleet.hosts import fold_hosts, natural
 from flopwatch.results.fleet.reading import UNFINISHED, host_in_name, open_lacks, read_sheets
 from flopwatch.results.fleet.roll import JOBS_FOLDER, load_roll
-from flopwatch.results.fleet.survey import fleet_files
+from flopwatch.results.fleet.survey import Survey, fleet_files
 from flopwatch.runner.fleet.naming import make_folder
 from flopwatch.runner.fleet.node import measure_node
 from flopwatch.runner.fleet.slurm import Job, Node, Slurm, SlurmError, import_submitit
@@ -117,7 +117,9 @@ class Campaign:
                 f"--out {self._folder}: it holds results of `{shlex.join(['run', *roll.words])}`; "
                 "give the same options to finish that, or choose another folder."
             )
-        wanted = [node for node in self.nodes if _lack(files[node])]
+        sheets = read_sheets([path for node in files if node for path in files[node]])
+        missing = Survey(sheets, dict.fromkeys(self.nodes), 0, counted=self.nodes).missing
+        wanted = [node for node in self.nodes if node in missing]
         roll.words = list(self._order.words)
         roll.nodes |= dict.fromkeys(self.nodes) | dict.fromkeys(wanted, "no job was submitted")
         roll.save(self._folder)
