@@ -279,6 +279,17 @@ def test_a_gate_with_no_baseline_fails_but_saves_one(pytester, run):
     assert [run(*words).ret, run(*words).ret] == [pytest.ExitCode.USAGE_ERROR, 0]
 
 
+def test_a_gate_with_no_test_in_common_fails(pytester, run):
+    source = pytester.makepyfile(SCRIPTED)
+    assert run("--benchmark-autosave").ret == 0
+    source.rename(source.with_name("test_renamed.py"))
+    assert run("--benchmark-compare").ret == 0
+    done = run("--benchmark-compare", "--benchmark-compare-fail=mean:5%")
+    assert done.ret == pytest.ExitCode.USAGE_ERROR
+    done.stdout.fnmatch_lines(["Can't compare: 0001* has none of these tests.", "*nothing to*"])
+    done.stdout.no_fnmatch_line("Against *")
+
+
 def test_files_pass_both_ways(pytester, pytest_run, monkeypatch):
     pytest.importorskip("pytest_benchmark")
     pytester.makepyfile(SCRIPTED)
@@ -380,7 +391,8 @@ def test_a_failed_test_has_no_time_in_our_file(pytester, run):
     done = run("--flopwatch-out=out.json")
     done.assert_outcomes(passed=1, failed=1, errors=1)
     done.stdout.fnmatch_lines(["E*the benchmark marker has rounds; its keywords are min_rounds*"])
-    wrong, single = flopwatch.load(pytester.path / "out.json")
+    wrong, single, marked = flopwatch.load(pytester.path / "out.json")
+    assert "marker has rounds" in marked.reason
     assert (wrong.status, wrong.seconds) == ("failed", None)
     assert single.interval is None
     assert "noisy" in {warning.code for warning in single.warnings}

@@ -95,6 +95,51 @@ def test_results_are_named_checked_shown_and_saved(pytester, run):
     assert saved.machine["devices"][0]["device"] == "cpu"
 
 
+def test_a_test_that_fails_anywhere_fails_the_gate(pytester, run, monkeypatch):
+    pytester.makepyfile("""
+        import os
+        import pytest
+
+        def check():
+            assert "BAD" not in os.environ
+
+        @pytest.fixture
+        def early():
+            check()
+
+        @pytest.fixture
+        def late():
+            yield
+            check()
+
+        def test_fine(flopwatch):
+            flopwatch.measure(int, budget=0.01)
+
+        def test_setup(early, flopwatch):
+            flopwatch.measure(int, budget=0.01)
+
+        def test_before(flopwatch):
+            check()
+            flopwatch.measure(int, budget=0.01, name="named")
+
+        def test_after(flopwatch):
+            flopwatch.race({"a": int, "b": int}, budget=0.01)
+            check()
+
+        def test_teardown(flopwatch, late):
+            flopwatch.measure(int, budget=0.01)
+
+        def test_plain():
+            check()
+    """)
+    run("--flopwatch-out", "old.json")
+    monkeypatch.setenv("BAD", "1")
+    run("--flopwatch-out", "new.json")
+    gate = flopwatch.compare(pytester.path / "old.json", pytester.path / "new.json", fail_above=1e3)
+    failed = {case.new.name.partition("::test_")[2]: case.new.seconds for case in gate.failures}
+    assert failed == dict.fromkeys(["setup", "before", "after/a", "after/b", "teardown"])
+
+
 @pytest.mark.parametrize(
     ("words", "message"),
     [
@@ -195,6 +240,19 @@ def test_a_wrong_answer_in_any_process_fails_the_run(pytester, run):
     assert done.ret == 1
     done.stdout.fnmatch_lines(["*test_it failed in another process:", "E*wrong answer*"])
     assert flopwatch.load(pytester.path / "out.json")[0].status == "failed"
+
+
+def test_a_failure_before_measuring_in_another_process_is_in_the_file(pytester, run):
+    pytester.makepyfile(
+        COUNTING
+        + """
+    def test_it(flopwatch):
+        assert visit("log") > 1
+        flopwatch.measure(int, budget=0.01, name="named")
+    """
+    )
+    run("--flopwatch-repeat", "2", "--flopwatch-out", "out.json")
+    assert [r.status for r in flopwatch.load(pytester.path / "out.json")] == ["ok", "failed"]
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="needs signals")

@@ -28,6 +28,12 @@ def is_reporter(config: pytest.Config) -> bool:
     return not hasattr(config, "workerinput") and not config.option.flopwatch_journal
 
 
+def measures(item: pytest.Item) -> bool:
+    """Does this test ask for a fixture that Flopwatch times with?"""
+    fixtures = {"flopwatch", "benchmark"} if item.config.option.flopwatch else {"flopwatch"}
+    return not fixtures.isdisjoint(getattr(item, "fixturenames", ()))
+
+
 class Collector:
     """Results ride on the teardown's report, which xdist brings back from its workers."""
 
@@ -54,6 +60,10 @@ class Collector:
     ) -> Generator[None, Any, None]:
         report = (yield).get_result()
         ledger = item.stash.get(_LEDGER, None)
+        if call.excinfo and report.failed and item.config.option.flopwatch_out and measures(item):
+            ledger = ledger_of(item)
+            if not (ledger.results or ledger.unfinished):  # or a gate would see it only vanish
+                ledger.begin(None, {})
         if ledger is None:
             return
         if call.excinfo and (report.failed or hasattr(report, "wasxfail")):

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from flopwatch.errors import describe
+from flopwatch.errors import FailedError, describe
 from flopwatch.pytest_plugin.compat.record import Record
 from flopwatch.results import file
 from flopwatch.results.repeats import merge_repeats
@@ -46,10 +46,15 @@ class Ledger:
         self.machine = current_machine()
 
     def fail(self, error: BaseException) -> None:
-        """The test has raised. `benchmark` has no reference, so the test's own checks stand in."""
+        """The test has raised, which discredits its times, unless a wrong answer is the cause."""
         reason = f"the test failed: {describe(error)}"
+        explained = isinstance(error, FailedError) and any(
+            result.status == "failed" for result in self.results
+        )
         for result in self.results:
-            if self.record is not None and result.name == self.record.case:
+            # `benchmark` has no reference, so only the test's own checks vouch for it.
+            unchecked = self.record is not None and result.name == self.record.case
+            if result.ok and (unchecked or not explained):
                 result.fail(reason)
         if self.unfinished:
             self.unfinished.fail(reason)
@@ -73,6 +78,13 @@ class Ledger:
             merge_repeats([own, *(result for result in theirs if _repeats(own, result))])
             for own in self.results
         ]
+        # A test that failed there before it measured has none of the names that it has here.
+        strays = {
+            result.key: result
+            for result in theirs
+            if result.status == "failed" and not any(_repeats(own, result) for own in self.results)
+        }
+        results += strays.values()
         record = self.record and self.record.merged([o.record for o in others if o.record])
         return dataclasses.replace(self, results=results, record=record)
 

@@ -15,7 +15,7 @@ from pathlib import Path
 
 import pytest
 
-from flopwatch.pytest_plugin.collector import AT_START
+from flopwatch.pytest_plugin.collector import AT_START, measures
 
 # Unlike `-m pytest`, this finds exactly the modules that the first process finds.
 _START = (
@@ -132,11 +132,8 @@ class Journal:
             cache.set = lambda _key, _value: None
 
     @pytest.hookimpl(trylast=True)
-    def pytest_collection_modifyitems(
-        self, config: pytest.Config, items: list[pytest.Item]
-    ) -> None:
-        fixtures = {"flopwatch", "benchmark"} if config.option.flopwatch else {"flopwatch"}
-        items[:] = [item for item in items if fixtures & set(getattr(item, "fixturenames", ()))]
+    def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> None:
+        items[:] = filter(measures, items)
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         failure = (report.longreprtext or "It failed.") if report.failed else None

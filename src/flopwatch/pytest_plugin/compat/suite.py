@@ -125,13 +125,19 @@ class Suite:
         if (which := self._config.option.benchmark_compare) and not self._baselines:
             named = "" if which is True else f" matches {which}"
             ending.notes.append(f"Can't compare: no run in {self._storage().folder}{named}.")
-        if self._limits and not self._baselines:
+        baselines = []
+        for baseline in self._baselines:
+            if any(record.fullname in baseline.benchmarks for record in records):
+                baselines.append(baseline)
+            else:
+                ending.notes.append(f"Can't compare: {baseline.name} has none of these tests.")
+        if self._limits and not baselines:
             ending.fail(
                 "--benchmark-compare-fail has nothing to compare with; save a run, and add "
                 "--benchmark-compare.",
                 pytest.ExitCode.USAGE_ERROR,
             )
-        for baseline in self._baselines:
+        for baseline in baselines:
             machine = document.machine_info(self._config)
             ending.tables.append(comparison_table(baseline, records, self._limits, machine))
             for message in regressions(baseline, records, self._limits):
