@@ -1,10 +1,12 @@
 """The `flopwatch` fixture, --flopwatch-out and --flopwatch-repeat, through real pytest runs."""
 
 import shutil
+import signal
 import sys
 from pathlib import Path
 from statistics import median
 
+import psutil
 import pytest
 
 import flopwatch
@@ -273,6 +275,24 @@ def test_a_process_that_dies_is_reported_and_its_finished_work_is_kept(pytester,
     assert done.ret == 1
     done.stdout.fnmatch_lines(["1 result, *fewer than 2*", "Process 1 of 2 ended with signal 9*"])
     assert [len(r.repeats) for r in flopwatch.load(pytester.path / "out.json")] == [2, 1]
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs signals")
+def test_sigterm_ends_the_repeat_too(pytester, run):
+    pytester.makepyfile(
+        COUNTING
+        + """
+    import signal, time
+
+    def test_it(flopwatch, request):
+        assert request.config.option.flopwatch_journal  # the parent is the pytest under test
+        visit("log")
+        os.kill(os.getppid(), signal.SIGTERM)
+        time.sleep(20)
+    """
+    )
+    assert run("--flopwatch-repeat", "2").ret == -signal.SIGTERM
+    assert not psutil.pid_exists(int((pytester.path / "log").read_text()))
 
 
 def test_xdist_workers_send_their_results_home_with_a_warning(pytester, run):

@@ -3,13 +3,16 @@
 They run before this process collects its own tests, while it holds no GPU and no fixture.
 """
 
+import contextlib
 import json
 import os
 import signal
 import subprocess
 import sys
 import tempfile
+import threading
 from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -64,7 +67,7 @@ def run_repeats(config: pytest.Config) -> Repeats | None:
         if terminal and config.option.verbose >= 0:
             terminal.write_line(f"flopwatch: measuring in process {number} of {count}")
             terminal.flush()
-        with tempfile.TemporaryDirectory(prefix="flopwatch-") as folder:
+        with _unwinding_on_signals(), tempfile.TemporaryDirectory(prefix="flopwatch-") as folder:
             journal = Path(folder, "journal")
             journal.touch()
             status, output = _run(config, journal)
@@ -79,6 +82,33 @@ def run_repeats(config: pytest.Config) -> Repeats | None:
             repeats.breakdown = f"Process {number} of {count} ended with {how}:\n{tail}"
             break
     return repeats
+
+
+@contextlib.contextmanager
+def _unwinding_on_signals() -> Iterator[None]:
+    """Put off death by a signal until the block has ended its child and removed its files."""
+    received: list[int] = []
+
+    def unwind(number: int, _frame: object) -> None:
+        received.append(number)
+        raise SystemExit(128 + number)
+
+    fatal = [
+        each
+        for each in signal.Signals
+        if each.name in {"SIGTERM", "SIGHUP"}
+        and signal.getsignal(each) == signal.SIG_DFL
+        and threading.current_thread() is threading.main_thread()
+    ]
+    for each in fatal:
+        signal.signal(each, unwind)
+    try:
+        yield
+    finally:
+        for each in fatal:
+            signal.signal(each, signal.SIG_DFL)
+        if received:
+            signal.raise_signal(received[0])
 
 
 def _run(config: pytest.Config, journal: Path) -> tuple[int, str]:
