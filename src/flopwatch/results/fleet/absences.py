@@ -61,7 +61,7 @@ def lost_cards(hosts: Hosts) -> dict[str, list[Device]]:
         if any(sheet.cards for sheet in own)
     ]
     usual = 2 * (sum(cpu_apart) - 1) > len(cpu_apart) - 1 or len(cpu_apart) == 1
-    lost = defaultdict(list)
+    lost: dict[str, list[Device]] = defaultdict(list)
     for host, own in hosts.items():
         seen: set[str] = set()
         for place in reversed(range(len(own))):

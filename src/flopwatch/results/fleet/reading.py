@@ -166,8 +166,8 @@ def read_sheet(path: Path) -> Sheet:
     try:
         run = load(path)
     except InputError as error:
-        lack = f"its file {path.name} is damaged"
-        return Sheet(path, host_in_name(path), lack=lack, damage=str(error))
+        why = f"its file {path.name} is damaged"
+        return Sheet(path, host_in_name(path), lack=why, damage=str(error))
     machine = run.machine
     host = str(machine.get("node") or machine.get("host") or path.stem)
     by_device: dict[str, list[Result]] = {}
