@@ -125,7 +125,7 @@ def run(
             "--out",
             metavar="PATH",
             help="Write the result file, as results arrive. "
-            "In FOLDER/ it gets a name unique to this host and its devices.",
+            "In FOLDER/ each run gets a file of its own.",
         ),
     ] = None,
 ) -> None:

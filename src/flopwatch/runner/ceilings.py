@@ -1,5 +1,6 @@
 """A CPU's measured ceilings. No data sheet says what a given machine's cores and memory allow."""
 
+import contextlib
 import dataclasses
 import datetime
 import functools
@@ -43,6 +44,13 @@ def ceilings(threads: int) -> dict[str, float]:
 def measure_again(threads: int) -> None:
     """At most once in a process. Neighbours on a shared host can halve a probe unseen."""
     _raised(ceilings(threads), threads)
+
+
+def build_probes() -> None:
+    """Compile them ahead of their first use, if that can be done."""
+    with contextlib.suppress(FlopwatchError):
+        for dtype in C_TYPES:
+            host.library(dtype)
 
 
 def _key(threads: int) -> str:

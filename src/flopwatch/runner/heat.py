@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import math
+import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -18,7 +19,7 @@ from flopwatch.devices.cpu import thread_count
 from flopwatch.errors import UnavailableError, describe
 from flopwatch.results.result import Result
 from flopwatch.results.units import duration, quantity
-from flopwatch.runner.ceilings import ceilings
+from flopwatch.runner.ceilings import build_probes, ceilings
 from flopwatch.runner.contest import CachePlan, Entry, plan_cache, record_check, time_entries
 from flopwatch.runner.locate import waiter_for
 from flopwatch.runner.sites import site_for
@@ -71,6 +72,9 @@ class _Runner:
 def warm_up(pulse: Pulse, heat: Heat) -> None:
     """Import and measure what only the first heat needs, where a short timeout does not apply."""
     workload = all_workloads()[heat.workload]
+    building = threading.Thread(target=build_probes)
+    if heat.device == "cpu":  # the compiler can use another core while the libraries load
+        building.start()
     for backend in heat.backends:
         library = all_backends().get(backend)
         pulse(backend, library.patience if library else 0)
@@ -78,6 +82,7 @@ def warm_up(pulse: Pulse, heat: Heat) -> None:
             workload.contender(backend, heat.params, heat.device)
     pulse("")
     if heat.device == "cpu":
+        building.join()
         ceilings(thread_count())
 
 
@@ -94,7 +99,7 @@ def run_heat(pulse: Pulse, heat: Heat) -> list[Result]:
 
     tuned = race.tune() if heat.settings.autotune and "flopwatch" in heat.backends else []
     on_cpu = heat.device == "cpu"
-    default_budget = _CPU_BUDGET * min(1, 2.5 / len(results)) if on_cpu else _GPU_BUDGET
+    default_budget = _CPU_BUDGET * min(1, 2 / len(results)) if on_cpu else _GPU_BUDGET
     race.run(race.enter(results), heat.settings.budget or default_budget, heat.settings.sustain)
     return tuned + results
 

@@ -41,7 +41,7 @@ DTYPES = {
     "int8": ("int8", "int32"),
     "float8": ("float8", "bfloat16"),
 }
-_CPU_SHAPES = "128,512,1024,16x2048x2048:NT,8457x35x1760"
+_CPU_SHAPES = "256,1024,16x2048x2048:NT,2048x35x1760"
 _GPU_SHAPES = "1024,4096,8192,16x4096x4096:NT,128x4096x4096:NT,8457x35x2048,9124x5124x2048"
 _SPLIT_NOTE = "on tensor cores, from operands split in two TF32 parts; it has float32's accuracy."
 
