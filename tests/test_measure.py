@@ -78,7 +78,11 @@ class Box:
     value: object
 
 
-@pytest.mark.parametrize("wrap", [lambda y: y, lambda y: {"a": [1, y]}, Box])
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(
+    "wrap",
+    [lambda y: y, lambda y: {"a": [1, y]}, Box, lambda y: {0: y, "a": 1}, lambda y: (y, iter(()))],
+)
 def test_asynchronous_jax_is_waited_for(wrap):
     """rapidsai/cusignal#220, gchq/coreax#470"""
     a = jax.numpy.ones((700, 700))
@@ -91,6 +95,12 @@ def test_asynchronous_jax_is_waited_for(wrap):
 
     assert measure(call).backend == "jax"
     assert not any(unfinished)
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("value", [{0: 1, "a": 2}, [iter(())]])
+def test_having_jax_loaded_does_not_limit_what_a_function_returns(value):
+    assert measure(lambda: value).ok
 
 
 def test_waiting_does_not_copy_to_the_host(monkeypatch):

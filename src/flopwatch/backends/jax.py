@@ -180,14 +180,37 @@ class Jax(Backend):
         jax = self.lib
         if self.owns(value):
             return lambda array: array.block_until_ready()
-        if any(map(self.owns, jax.tree_util.tree_leaves(value))):
-            return jax.block_until_ready  # type: ignore[no-any-return]
+        if self._arrays_in(value):
+            with contextlib.suppress(ValueError):  # JAX's own walk is the quicker, where it works
+                if not any(map(_is_iterator, jax.tree_util.tree_leaves(value, _is_iterator))):
+                    return jax.block_until_ready  # type: ignore[no-any-return]
+            return lambda nest: jax.block_until_ready(self._arrays_in(nest))
         # The call may have stored its result, or hidden it in an object.
         if jax._src.xla_bridge.backends_are_initialized() and not all(
             array.is_ready() for array in jax.live_arrays()
         ):
             return lambda _value: jax.block_until_ready(jax.live_arrays())
         return None
+
+    def _arrays_in(self, nest: Any) -> list[Any]:
+        """JAX's own walk warns of iterators, and refuses a dict whose keys cannot be sorted."""
+
+        def ends_the_walk(node: Any) -> bool:
+            return isinstance(node, dict) or _is_iterator(node)
+
+        arrays, nests, opened = [], [nest], set()
+        while nests:
+            for leaf in self.lib.tree_util.tree_leaves(nests.pop(), ends_the_walk):
+                if self.owns(leaf):
+                    arrays.append(leaf)
+                elif isinstance(leaf, dict) and id(leaf) not in opened:
+                    opened.add(id(leaf))
+                    nests.append([*leaf.values()])
+        return arrays
+
+
+def _is_iterator(node: Any) -> bool:
+    return hasattr(node, "__next__")
 
 
 BACKEND = Jax()
