@@ -222,6 +222,8 @@ def test_the_absurd_and_the_enormous_are_skipped(cli, tmp_path):
         ("run gemm --size 5", "applies only to"),
         ("run gemm --out no/such/r.json", "--out"),
         ("run gemm --shapes mine.py --out mine.py", "overwrite an input"),
+        ("run gemm --out r.html", "flopwatch report FILE.json --out r.html"),
+        ("run gemm --dtype float32 --dtype", "--dtype"),
         ("run gemm --threads 0", "--threads"),
         ("run gemm --budget nan", "--budget"),
         ("run gemm --cache hot", "--cache"),
@@ -262,6 +264,13 @@ def test_expecting_more_gpus_than_there_are(cli):
         len(find_gpus()[0]) + 1,
     )
     assert (done.returncode, "--expect-gpus" in done.stderr) == (1, True)
+
+
+def test_a_list_given_twice_loses_nothing(cli, tmp_path):
+    line = "run gemm --backend numpy --shapes 8 --dtype float32 --shapes=9,10 --dtype int32"
+    cli(*line.split(), *QUICK, "--out", "r.json")
+    cases = {(r["params"]["m"], r["params"]["dtype"]) for r in stored(tmp_path)["results"]}
+    assert cases == {(m, dtype) for m in (8, 9, 10) for dtype in ("float32", "int32")}
 
 
 def test_info(cli):

@@ -222,3 +222,19 @@ def test_any_damage_is_refused_at_once_or_is_harmless(tmp_path_factory, place, v
     for form in ("table", "markdown", "csv"):
         texts += [render(run, form, 80, details=True), render_comparison(comparison, form, 80)]
     assert all(text.encode() for text in texts)
+
+
+def test_saving_into_a_folder_makes_a_new_file_each_time(tmp_path):
+    result = Result(name="f", seconds=1.0)
+    paths = {result.save(f"{tmp_path}/runs/"), result.save(tmp_path / "runs")}
+    assert paths == {*(tmp_path / "runs").iterdir()}
+    assert [flopwatch.load(path)["f"].seconds for path in paths] == [1, 1]
+
+
+@pytest.mark.parametrize(
+    ("name", "words"), [("r.html", "flopwatch report"), ("no/r.json", "folder that exists")]
+)
+def test_saving_to_a_hopeless_place_names_the_remedy(tmp_path, name, words):
+    with pytest.raises(flopwatch.InputError, match=words):
+        Result(name="f", seconds=1.0).save(tmp_path / name)
+    assert not [*tmp_path.iterdir()]

@@ -2,7 +2,7 @@
 
 import pytest
 
-from flopwatch.cli.fleet import _span
+from flopwatch.cli.numbers import span
 from flopwatch.errors import InputError
 from flopwatch.results.fleet.roll import load_roll
 from flopwatch.results.result import Result
@@ -131,4 +131,4 @@ def test_reading_slurms_notations():
     resources = ["(null)", "gpu:8", "gpu:h100:4(S:0,1),gpu:l4:1,nic:2", "gpu", "shard:16"]
     assert [*map(count_gpus, resources)] == [0, 8, 5, 1, 0]
     spans = ["30", "90s", "1.5h", "2:30", "1:00:01", "1-2", "1-0:1"]
-    assert [_span(text, "") for text in spans] == [1800, 90, 5400, 150, 3601, 93600, 86460]
+    assert [span(text, "") for text in spans] == [1800, 90, 5400, 150, 3601, 93600, 86460]

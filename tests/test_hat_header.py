@@ -20,9 +20,9 @@ from flopwatch.hat.header import Argument, Function, read_package
 from flopwatch.hat.heat import Settings
 from flopwatch.hat.layout import lay_out
 from flopwatch.hat.listing import describe_package
-from flopwatch.hat.meet import plan_heats
+from flopwatch.hat.planning import plan_heats
 from flopwatch.hat.sets import Sets
-from flopwatch.hat.timings import Timing
+from flopwatch.hat.timings import timings_of
 from flopwatch.results.result import Result
 
 ROOT = Path(__file__).parents[1]
@@ -179,9 +179,9 @@ def test_sets_are_seeded_and_restored(length, count):
 
 
 def test_hatlibs_figures():
-    timing = Timing.of(Result(name="f", samples=[64, 1, 2, 32, 4, 8, 16, 128]))
+    (timing,) = timings_of([Result(name="f", samples=[64, 1, 2, 32, 4, 8, 16, 128])])
     assert [*vars(timing).values()] == ["f", 255 / 8, 16, 15 / 4, 62 / 5, 1]
-    assert Timing.of(Result(name="f", samples=[2]), in_ms=True)["robust_mean"] == 2000
+    assert timings_of([Result(name="f", samples=[2])], in_ms=True)[0]["robust_mean"] == 2000
 
 
 @pytest.mark.parametrize(("mark", "ending"), [(b"", b"\n"), (b"\xef\xbb\xbf", b"\r\n")])

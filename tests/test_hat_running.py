@@ -99,6 +99,26 @@ def test_the_example(cli, tmp_path):
     subprocess.run(["make", "-s", "-B"], cwd=tmp_path, check=True)
 
 
+def test_repeats_are_fresh_processes_with_the_threads_asked_for(cli, tmp_path):
+    code = """
+    #include <stdio.h>
+    void f(void) {
+        static int told;
+        if (told) return;
+        FILE *log = fopen("workers", "a");
+        told = fprintf(log, "%d:%s ", getpid(), getenv("OMP_NUM_THREADS"));
+        fclose(log);
+    }
+    """
+    build(tmp_path, code, {"f": []})
+    done = cli("hat", "p.hat", *QUICK[:-1], "runs/", "--repeat", 3, "--threads", 1)
+    (file,) = (tmp_path / "runs").iterdir()
+    run = flopwatch.load(file)
+    assert (done.returncode, run.extra, len(run["f"].repeats), run["f"].threads) == (0, {}, 3, 1)
+    workers = {*(tmp_path / "workers").read_text().split()}
+    assert [worker.partition(":")[2] for worker in workers] == ["1"] * 3
+
+
 KINDS = """
 void nothing(void) {}
 void strided(const float *x, double *y) {

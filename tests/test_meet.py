@@ -15,10 +15,10 @@ import pytest
 from flopwatch.devices import placement
 from flopwatch.devices.gpu import Gpu
 from flopwatch.errors import InputError
+from flopwatch.results.destination import result_path
 from flopwatch.results.fleet.reading import Sheet, host_in_name
 from flopwatch.results.run import load
 from flopwatch.runner import lane, meet
-from flopwatch.runner.fleet import naming
 from flopwatch.runner.heat import Heat, Settings
 
 CPUS = sorted(os.sched_getaffinity(0))
@@ -158,14 +158,13 @@ def test_the_cpus_near_a_card_are_among_ours(monkeypatch, mask, near):
     assert placement.cpus_near("GPU-0") == (near or [0, 1, 65, 66])
 
 
-def test_tasks_that_each_see_one_card_write_different_files(monkeypatch):
+def test_tasks_that_each_see_one_card_write_different_files():
     names = set()
     for host in ("a/b", "a_b", ".."):
         for index in (0, 1):
-            monkeypatch.setenv("SLURMD_NODENAME", host)
-            monkeypatch.setattr(naming, "gpu", lambda _, index=index: card(index))
-            for devices in (["cuda:0"], ["cuda:0", "cpu"]):
-                names.add(Sheet(Path(naming.file_name(devices)), host).series)
+            machine = {"node": host, "devices": [{"device": "cuda:0", "uuid": f"GPU-{index}"}]}
+            for cpu in (False, True):
+                names.add(Sheet(Path(result_path("all/", machine, cpu=cpu).name), host).series)
     assert len(names) == 12
     assert not any("/" in name or name.startswith(".") for name in names)
 

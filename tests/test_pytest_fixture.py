@@ -142,6 +142,14 @@ def test_a_test_that_fails_anywhere_fails_the_gate(pytester, run, monkeypatch):
     assert failed == dict.fromkeys(["setup", "before", "after/a", "after/b", "teardown"])
 
 
+def test_each_run_into_a_folder_is_a_repeat(pytester, run):
+    pytester.makepyfile("def test_it(flopwatch): flopwatch.measure(int, budget=0.01)")
+    for _ in range(2):
+        run("--flopwatch-out", "runs/").assert_outcomes(passed=1)
+    (case,) = flopwatch.compare(pytester.path / "runs", pytester.path / "runs")
+    assert len(case.new.repeats) == 2
+
+
 @pytest.mark.parametrize(
     ("words", "message"),
     [

@@ -83,6 +83,13 @@ def require_writable(path: Path, option: str = "--out") -> None:
         ) from None
 
 
+def make_folder(folder: Path, option: str = "--out") -> None:
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise InputError(f"{option} {folder}: {error.strerror}; choose another folder.") from None
+
+
 def require_distinct(out: Path, inputs: Iterable[str | Path]) -> None:
     """Refuse a destination that is one of the command's inputs."""
     for source in inputs:

@@ -10,11 +10,12 @@ from typing import Annotated, Any
 import typer
 
 from flopwatch import __version__
-from flopwatch.cli.common import BAD_INPUT, INTERRUPTED, tell
+from flopwatch.cli.command import Group
+from flopwatch.cli.output import BAD_INPUT, INTERRUPTED, tell
 from flopwatch.errors import FlopwatchError
 
 app = typer.Typer(
-    help="Time compute on CPUs and NVIDIA GPUs, and say whether the number can be believed.",
+    cls=Group,
     add_completion=False,
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
@@ -40,7 +41,18 @@ def _options(
         typer.Option("--version", help="Show the version.", callback=_print_version, is_eager=True),
     ] = False,
 ) -> None:
-    pass
+    """Time compute on CPUs and NVIDIA GPUs, and say whether the number can be believed.
+
+    \b
+    Examples:
+      flopwatch run --out run.json              check this machine
+      flopwatch report run.json --out run.html  make a page of it
+      flopwatch compare old.json new.json       did it get slower?
+      flopwatch COMMAND --help                  a command's options and examples
+
+    The exit status is 0 when done; 1 if a case failed, or compare or fleet found what it looks
+    for; and 2 for bad input, or if nothing could run.
+    """
 
 
 class _Output(io.FileIO):
@@ -54,7 +66,6 @@ class _Output(io.FileIO):
 
 
 def main() -> None:
-    """Exit with 0 when done, 1 if a case failed, and 2 for bad input or if nothing could run."""
     for request in (signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(request) != signal.SIG_IGN:  # as under nohup
             signal.signal(request, signal.default_int_handler)

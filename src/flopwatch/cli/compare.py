@@ -1,21 +1,13 @@
 """`flopwatch compare`."""
 
-import re
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from flopwatch.cli import common
-from flopwatch.cli.report import FormatOption, OutOption, deliver, prepare
-from flopwatch.errors import InputError
-
-
-def _share(text: str) -> float:
-    """A bare number is refused, as 0.5 could mean a half or half a percent."""
-    if not (found := re.fullmatch(r"\s*(\d{1,9}(?:\.\d*)?|\.\d+)\s*%\s*", text)):
-        raise InputError(f"--fail-above {text}: not a percentage; write it as in 5% or 2.5%.")
-    return float(found[1]) / 100
+from flopwatch.cli import numbers, options, output
+from flopwatch.cli.command import add_command
+from flopwatch.cli.options import option
 
 
 def compare(
@@ -26,23 +18,22 @@ def compare(
     *,
     fail_above: Annotated[
         str | None,
-        typer.Option(
-            metavar="5%",
-            help="Exit with 1 if a case is slower by more than this beyond doubt, "
-            "or has begun to fail.",
+        option(
+            "PERCENT",
+            "Exit with 1 if a case is slower by more than this beyond doubt, or has begun to fail.",
         ),
     ] = None,
     fail_on: Annotated[
-        list[str] | None,
-        typer.Option(
-            metavar="LIST",
-            help="inconclusive, missing or both: such cases fail too. It implies --fail-above 5%.",
+        str | None,
+        option(
+            "LIST",
+            "inconclusive, missing or both: such cases fail too. It implies --fail-above 5%.",
         ),
     ] = None,
-    form: FormatOption = None,
-    out: OutOption = None,
+    form: options.RenderingOption = None,
+    out: options.OutOption = None,
 ) -> None:
-    """Say of each case whether it got faster, slower or stayed the same.
+    """Say of each case whether it got faster or slower.
 
     \b
     Examples:
@@ -53,14 +44,14 @@ def compare(
     from flopwatch.results import comparison
     from flopwatch.results.folder import result_files
 
-    limit = None if fail_above is None else _share(fail_above)
-    chosen = prepare(form, out, [*result_files(old), *result_files(new)])
-    found = comparison.compare(old, new, fail_above=limit, fail_on=",".join(fail_on or ()))
-    deliver(render_comparison(found, chosen, common.terminal_width()), out)
+    limit = None if fail_above is None else numbers.share(fail_above, "--fail-above")
+    chosen = output.prepare_rendering(form, out, [*result_files(old), *result_files(new)])
+    found = comparison.compare(old, new, fail_above=limit, fail_on=fail_on or ())
+    output.deliver(render_comparison(found, chosen, output.terminal_width()), out)
     if out or chosen == "csv":
-        common.tell(found.summary)
-    raise typer.Exit(0 if found.passed else common.FAILED)
+        output.tell(found.summary)
+    raise typer.Exit(0 if found.passed else output.FAILED)
 
 
 def register(app: typer.Typer) -> None:
-    app.command()(compare)
+    add_command(app, compare)

@@ -1,41 +1,41 @@
 """`flopwatch hat`."""
 
-import contextlib
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
-from typer.core import TyperCommand
 
-from flopwatch.cli import common
-from flopwatch.cli.common import Format, seconds_option
+from flopwatch.cli import measuring, options, output
+from flopwatch.cli.command import Command, add_command
+from flopwatch.cli.options import MEASURING, Format, option, seconds_option, switch
 from flopwatch.errors import InputError
 
 if TYPE_CHECKING:
     from flopwatch.hat.formula import Formula
     from flopwatch.hat.heat import Heat
     from flopwatch.results.result import Result
-    from flopwatch.results.run import Run
+
+_HATLIB = "As in hatlib"
 
 
-class _Command(TyperCommand):
+class _Command(Command):
     """Takes hatlib's `--functions A B` and `--verbose True`, which Click has no form for."""
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         words: list[str] = []
-        option = ""
+        flag = ""
         for word in args:
             if word.startswith("--verbose="):
                 word = "--verbose"
             if word.startswith("-") or word.lower().endswith(".hat"):
-                option = word
-            elif option == "--verbose":
-                option = ""
+                flag = word
+            elif flag == "--verbose":
+                flag = ""
                 continue
-            elif option == "--functions" and words[-1] != option:
-                words.append(option)
+            elif flag == "--functions" and words[-1] != flag:
+                words.append(flag)
             words.append(word)
         return super().parse_args(ctx, words)
 
@@ -46,89 +46,93 @@ def _amount(value: float | None) -> float | None:
     return value
 
 
-def _hatlib(flag: str, text: str, metavar: str | None = None, **more: Any) -> Any:
-    return typer.Option(flag, metavar=metavar, help=f"As in hatlib: {text}", **more)
+def _hatlib(flag: str, metavar: str, text: str, **more: Any) -> Any:
+    return option(metavar, text, _HATLIB, flag, **more)
 
 
 def hat(
-    package: Annotated[Path, typer.Argument(metavar="PACKAGE.hat", show_default=False)],
+    package: Annotated[
+        Path, typer.Argument(metavar="PACKAGE.hat", help="The header that describes the library.")
+    ],
     *,
     only_list: Annotated[
-        bool, typer.Option("--list", help="Show the functions, and load and run nothing.")
+        bool, switch("--list", "Show the functions, and load and run nothing.")
     ] = False,
     functions: Annotated[
-        list[str] | None, typer.Option(metavar="NAME...", help="Only these, by their full names.")
+        list[str] | None, option("NAME...", "Only these, by their full names.")
     ] = None,
     dim: Annotated[
-        list[str] | None,
-        typer.Option(metavar="NAME=VALUE", help="A run-time size (128 by default) or any scalar."),
+        list[str] | None, option("NAME=VALUE", "A run-time size (128 by default) or any scalar.")
     ] = None,
     flops: Annotated[
-        list[str] | None,
-        typer.Option(metavar="[FUNCTION=]COUNT", help="Operations in a call, such as 2*M*N*K."),
+        list[str] | None, option("[FUNCTION=]COUNT", "Operations in a call, such as 2*M*N*K.")
     ] = None,
     against: Annotated[
-        str | None,
-        typer.Option(metavar="FUNCTION", help="Check its variants' outputs against this one's."),
+        str | None, option("FUNCTION", "Check its variants' outputs against this one's.")
     ] = None,
     rtol: Annotated[
-        float | None,
-        typer.Option(
-            metavar="ERROR", callback=_amount, help="The relative error --against allows."
-        ),
+        float | None, option("ERROR", "The relative error --against allows.", callback=_amount)
     ] = None,
-    device: Annotated[
-        str, typer.Option(metavar="cuda:N", help="The GPU for a CUDA package.")
-    ] = "cuda:0",
+    device: Annotated[str, option("cuda:N", "The GPU for a CUDA package.", MEASURING)] = "cuda:0",
+    threads: options.ThreadsOption = None,
+    repeat: options.RepeatOption = 1,
     budget: Annotated[
         float | None,
         seconds_option(
             "The most time to sample a result for: 1 on a CPU, 0.2 on a GPU by default."
         ),
     ] = None,
-    timeout: common.TimeoutOption = 60,
-    details: common.DetailsOption = False,
-    form: common.FormatOption = Format.table,
-    out: common.OutOption = None,
+    timeout: options.TimeoutOption = 60,
+    out: options.ResultsOption = None,
+    form: options.FormatOption = Format.table,
+    details: options.DetailsOption = False,
     store_in_hat: Annotated[
-        bool, _hatlib("--store_in_hat", "add each mean, in seconds, to the .hat file.")
+        bool, switch("--store_in_hat", "Add each mean, in seconds, to the .hat file.", _HATLIB)
     ] = False,
     results_file: Annotated[
         Path | None,
         _hatlib(
             "--results_file",
-            "add rows to this CSV file. With any other of hatlib's flags it is results.csv.",
             "PATH",
+            "Add rows to this CSV file. With any other of hatlib's flags it is results.csv.",
         ),
     ] = None,
     batch_size: Annotated[
-        int | None, _hatlib("--batch_size", "the fewest batches to time.", "N", min=1)
+        int | None, _hatlib("--batch_size", "N", "The fewest batches to time.", min=1)
     ] = None,
     least_calls: Annotated[
         int | None,
-        _hatlib("--min_timing_iterations", "the fewest calls to time.", "N", min=1, max=2**40),
+        _hatlib("--min_timing_iterations", "N", "The fewest calls to time.", min=1, max=2**40),
     ] = None,
     least_seconds: Annotated[
         float | None,
-        _hatlib("--min_time_in_sec", "the least time for each function.", "N", callback=_amount),
+        _hatlib("--min_time_in_sec", "N", "The least time for each function.", callback=_amount),
     ] = None,
     megabytes: Annotated[
         float | None,
         _hatlib(
             "--input_sets_minimum_size_MB",
-            "what the rotating sets of arguments total: 50 by default, 0 for a warm cache.",
             "N",
+            "What the rotating sets of arguments total: 50 by default, 0 for a warm cache.",
             callback=_amount,
         ),
     ] = None,
-    time_in_ms: Annotated[bool, _hatlib("--time_in_ms", "milliseconds in the CSV file.")] = False,
-    verbose: Annotated[bool, _hatlib("--verbose", "tell of each function as it ends.")] = False,
-    cpp: Annotated[bool, _hatlib("--cpp", "no effect, since the loop is always native.")] = False,
+    time_in_ms: Annotated[
+        bool, switch("--time_in_ms", "Milliseconds in the CSV file.", _HATLIB)
+    ] = False,
+    verbose: Annotated[
+        bool, switch("--verbose", "Tell of each function as it ends.", _HATLIB)
+    ] = False,
+    cpp: Annotated[
+        bool, switch("--cpp", "No effect, since the loop is always native.", _HATLIB)
+    ] = False,
     working_dir: Annotated[
-        Path | None, _hatlib("--working_dir", "no effect, since builds go to the cache.", "DIR")
+        Path | None, _hatlib("--working_dir", "FOLDER", "No effect, since builds go to the cache.")
     ] = None,
 ) -> None:
-    """Time the functions of a HAT package. This runs the package's code.
+    """Time the functions of a native library's HAT package.
+
+    This runs the package's code.
 
     \b
     Examples:
@@ -136,13 +140,13 @@ def hat(
       flopwatch hat matmul.hat --against matmul --flops '2*256**3'
       flopwatch hat gemm.hat --dim M=512 --dim N=64 --out run.json
     """
-    from flopwatch.files import require_distinct, require_writable
     from flopwatch.hat import timings
     from flopwatch.hat.annotate import require_storable
     from flopwatch.hat.header import read_package
     from flopwatch.hat.heat import Settings
     from flopwatch.hat.listing import describe_package, with_parameters
-    from flopwatch.hat.meet import plan_heats
+    from flopwatch.hat.meet import Meet
+    from flopwatch.hat.planning import plan_heats
 
     names = _items(functions) if functions else None
     header = read_package(package, names, also=against)
@@ -161,69 +165,36 @@ def hat(
     given = (batch_size, least_calls, least_seconds, megabytes, working_dir)
     if store_in_hat or time_in_ms or cpp or any(value is not None for value in given):
         results_file = results_file or Path("results.csv")
-    if out:
-        require_writable(out)
-        sources = [header.library, *(f.kernel.source for f in header.functions if f.kernel)]
-        require_distinct(out, [package, *(package.resolve().parent / name for name in sources)])
+    sources = [header.library, *(f.kernel.source for f in header.functions if f.kernel)]
+    measuring.prepare_results(out, [package, *(package.resolve().parent / s for s in sources)])
     if results_file:
-        if out and out.resolve() == results_file.resolve():
+        if out and Path(out).resolve() == results_file.resolve():
             raise InputError(f"--out {out}: that is the --results_file too; choose another name.")
         timings.require_appendable(results_file)
     if store_in_hat:
         require_storable(header)
+    meet = Meet(heats, repeat=repeat, threads=threads, timeout=timeout, out=out)
 
     def keep(results: "list[Result]") -> None:
         if store_in_hat:
             timings.store_in_header(header, results)
         for result in results if verbose else ():
-            common.tell(f"{result.name}: {result.reason or result.note}")
+            output.tell(f"{result.name}: {result.reason or result.note}")
 
-    def finish(run: "Run") -> None:
-        common.show(run if form == Format.csv else with_parameters(run), form, details=details)
-        if results_file and (rows := [timings.Timing.of(r, in_ms=time_in_ms) for r in run if r.ok]):
+    def measure() -> None:
+        with measuring.progress(len(heats) * repeat) as step:
+            meet.hold(keep, lambda heat: step(heat.cases[0].function.name))
+
+    def show() -> None:
+        run = meet.run
+        output.show(run if form == Format.csv else with_parameters(run), form, details=details)
+        if results_file and (rows := timings.timings_of(run, in_ms=time_in_ms)):
             timings.append_csv(results_file, rows)
-            common.tell(f"hatlib's figures are in {results_file}.")
+            output.tell(f"hatlib's figures are in {results_file}.")
 
-    run = _hold(heats, timeout, out, keep, finish)
+    measuring.measure_and_show(measure, meet.saver, show)
     _remark(heats, against)
-    raise typer.Exit(common.exit_status(run))
-
-
-def _hold(
-    heats: "Sequence[Heat]",
-    timeout: float,
-    out: Path | None,
-    keep: "Callable[[list[Result]], None]",
-    finish: "Callable[[Run], None]",
-) -> "Run":
-    """Whatever ends the run, `finish` gets the results so far."""
-    from flopwatch.hat.meet import Meet
-
-    meet = Meet(heats, timeout)
-    streams = out is not None and out.exists() and not out.is_file()
-    try:
-        with (
-            common.progress(len(heats)) as step,
-            contextlib.closing(
-                meet.hold(lambda heat: step(heat.cases[0].function.name))
-            ) as arrivals,
-        ):
-            for results in arrivals:
-                if out and not streams:
-                    _save(meet.run, out)
-                keep(results)
-    finally:
-        finish(meet.run)
-    if out and streams:
-        _save(meet.run, out)
-    return meet.run
-
-
-def _save(run: "Run", out: Path) -> None:
-    try:
-        run.save(out)
-    except OSError as error:
-        raise InputError(f"--out {out}: {error.strerror}; the run stops here.") from None
+    raise typer.Exit(measuring.exit_status(meet.run))
 
 
 def _remark(heats: "Sequence[Heat]", against: str | None) -> None:
@@ -231,21 +202,21 @@ def _remark(heats: "Sequence[Heat]", against: str | None) -> None:
 
     package = heats[0].package
     if package.helpers:
-        common.tell(f"not timed unless named in --functions: {', '.join(package.helpers)}.")
+        output.tell(f"not timed unless named in --functions: {', '.join(package.helpers)}.")
     others = [case.function.name for heat in heats if not heat.reference for case in heat.cases]
     if against and others:
-        common.tell(f"not checked, as {against} has another signature: {', '.join(others)}.")
+        output.tell(f"not checked, as {against} has another signature: {', '.join(others)}.")
     if (absent := missing_extensions(package)) and any(h.cases[0].device == "cpu" for h in heats):
-        common.tell(f"{package.path} was built for a CPU with {', '.join(absent)}; this lacks it.")
+        output.tell(f"{package.path} was built for a CPU with {', '.join(absent)}; this lacks it.")
 
 
-def _items(options: Sequence[str]) -> list[str]:
-    return [item.strip() for option in options for item in option.split(",") if item.strip()]
+def _items(given: Sequence[str]) -> list[str]:
+    return [item.strip() for each in given for item in each.split(",") if item.strip()]
 
 
-def _dims(options: Sequence[str]) -> dict[str, float]:
+def _dims(given: Sequence[str]) -> dict[str, float]:
     dims: dict[str, float] = {}
-    for item in _items(options):
+    for item in _items(given):
         name, _, text = (part.strip() for part in item.partition("="))
         try:
             value = float(text)
@@ -257,16 +228,16 @@ def _dims(options: Sequence[str]) -> dict[str, float]:
     return dims
 
 
-def _flops(options: Sequence[str]) -> "dict[str, Formula]":
+def _flops(given: Sequence[str]) -> "dict[str, Formula]":
     from flopwatch.hat.formula import Formula
 
     counts = {}
-    for option in options:
-        name, _, text = option.rpartition("=")
+    for each in given:
+        name, _, text = each.rpartition("=")
         try:
             counts[name.strip()] = Formula.parse(text)
         except ValueError as error:
-            raise InputError(f"--flops {option:.80}: {error}; write it like 2*M*N*K.") from None
+            raise InputError(f"--flops {each:.80}: {error}; write it like 2*M*N*K.") from None
     return counts
 
 
@@ -280,4 +251,4 @@ def _gpu(device: str) -> int:
 
 
 def register(app: typer.Typer) -> None:
-    app.command(cls=_Command)(hat)
+    add_command(app, hat, _Command)

@@ -5,16 +5,22 @@ from typing import Annotated
 
 import typer
 
-from flopwatch.cli import common
+from flopwatch.cli.command import add_command
+from flopwatch.cli.options import switch
+from flopwatch.cli.output import terminal_width
 
 
 def info(
     *,
-    as_json: Annotated[
-        bool, typer.Option("--json", help="Print a result file's machine block.")
-    ] = False,
+    as_json: Annotated[bool, switch("--json", "Print a result file's machine block.")] = False,
 ) -> None:
-    """Describe the CPU, the GPUs and the libraries."""
+    """Describe the CPU, the GPUs and the libraries.
+
+    \b
+    Examples:
+      flopwatch info
+      flopwatch info --json > machine.json
+    """
     from flopwatch.devices.gpu import find_gpus
     from flopwatch.devices.nvml import nvml
     from flopwatch.report.machine import machine_text
@@ -27,10 +33,10 @@ def info(
     if as_json:
         print(json.dumps(machine, indent=2))
     else:
-        print(machine_text(machine, common.terminal_width()))
+        print(machine_text(machine, terminal_width()))
         if reason:
             print(f"\nNo usable GPU: {reason}.")
 
 
 def register(app: typer.Typer) -> None:
-    app.command()(info)
+    add_command(app, info)

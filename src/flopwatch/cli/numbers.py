@@ -1,5 +1,6 @@
-"""Counts, lists and ranges as the command line takes them."""
+"""Counts, ranges, percentages and spans of time as the command line takes them."""
 
+import math
 import re
 from decimal import Decimal
 
@@ -46,3 +47,24 @@ def doublings(text: str, option: str) -> tuple[int, ...]:
     (span,) = ranges(text, option)
     sizes = [span[0] << power for power in range((span[-1] // span[0]).bit_length())]
     return tuple(dict.fromkeys([*sizes, span[-1]]))
+
+
+def share(text: str, option: str) -> float:
+    """`5%` as 0.05. A bare number is refused, as 0.5 could mean a half or half a percent."""
+    if not (found := re.fullmatch(r"\s*([0-9]{1,9}(?:\.[0-9]*)?|\.[0-9]+)\s*%\s*", text)):
+        raise InputError(f"{option} {text}: not a percentage; write it as in 5% or 2.5%.")
+    return float(found[1]) / 100
+
+
+def span(text: str, option: str) -> float:
+    """Seconds, from a number with s, m or h, or from any of the ways that Slurm writes a time."""
+    seconds = 0.0
+    if match := re.fullmatch(r"([0-9]{1,9}(?:\.[0-9]+)?)([smh]?)", text):
+        seconds = float(match[1]) * {"s": 1, "h": 3600}.get(match[2], 60)
+    elif match := re.fullmatch(r"(?:([0-9]{1,4})-)?([0-9]{1,6}(?::[0-9]{1,2}){0,2})", text):
+        parts = [*map(int, match[2].split(":"))]
+        scales = (3600, 60, 1) if match[1] or len(parts) == 3 else (60, 1)
+        seconds = 86400 * int(match[1] or 0) + sum(map(math.prod, zip(parts, scales, strict=False)))
+    if seconds <= 0:
+        raise InputError(f"{option} {text}: not a time above zero; write 30, 1:30:00, 90s or 2h.")
+    return seconds

@@ -7,20 +7,20 @@ from typing import Annotated
 
 import typer
 
-from flopwatch.cli import common
+from flopwatch.cli.command import add_command
+from flopwatch.cli.options import TimeoutOption, option, switch
+from flopwatch.cli.output import FAILED, tell
 
 
 def pimatmul(
+    *,
     backend: Annotated[
-        str,
-        typer.Option(
-            metavar="NAME", help="tensorflow, torch, jax, numpy, cupy, jittor or flopwatch."
-        ),
+        str, option("NAME", "tensorflow, torch, jax, numpy, cupy, jittor or flopwatch.")
     ] = "tensorflow",
     legacy_rate: Annotated[
-        bool, typer.Option("--legacy-rate", help="Use the original's too low operation count.")
+        bool, switch("--legacy-rate", "Use the original's too low operation count.")
     ] = False,
-    timeout: common.TimeoutOption = 600,
+    timeout: TimeoutOption = 600,
 ) -> None:
     """Run Thoth's PiMatmul indicator and print its JSON.
 
@@ -31,6 +31,11 @@ def pimatmul(
       MATMUL_REPS=50            2000 with torch
       MATMUL_MINI_BATCH=40      products in a repetition; not with torch
       MATMUL_MATRIX_SIZE=512
+
+    \b
+    Examples:
+      flopwatch pimatmul
+      MATMUL_DEVICE=gpu MATMUL_DTYPE=float16 flopwatch pimatmul --backend torch
     """
     from flopwatch.errors import FailedError
     from flopwatch.runner.pimatmul import read_settings, run_indicator
@@ -39,8 +44,8 @@ def pimatmul(
     try:
         record = run_indicator(settings, legacy=legacy_rate, timeout=timeout)
     except FailedError as error:
-        common.tell(f"{error}.")
-        raise typer.Exit(common.FAILED) from None
+        tell(f"{error}.")
+        raise typer.Exit(FAILED) from None
     json.dump(record, sys.stdout, indent=2)
     sys.stdout.flush()
     if sys.stdout.isatty():  # the original ends without a newline
@@ -48,4 +53,4 @@ def pimatmul(
 
 
 def register(app: typer.Typer) -> None:
-    app.command()(pimatmul)
+    add_command(app, pimatmul)

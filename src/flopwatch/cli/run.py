@@ -1,16 +1,18 @@
 """`flopwatch run`."""
 
-import os
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from flopwatch.cli import common, numbers
-from flopwatch.cli.common import Cache, Format, seconds_option
+from flopwatch.cli import measuring, numbers, options, output
+from flopwatch.cli.command import add_command
+from flopwatch.cli.options import MEASURING, Cache, Format, option, seconds_option, switch
+from flopwatch.errors import InputError
 
 if TYPE_CHECKING:
     from flopwatch.results.run import Run
+
+_CASES, _ACCEPTING = "Choosing cases", "Accepting a machine"
 
 
 def run(
@@ -24,132 +26,117 @@ def run(
     ] = None,
     *,
     device: Annotated[
-        str, typer.Option(metavar="LIST", help="cpu, cuda (every GPU), cuda:0,cuda:3, or all.")
+        str, option("LIST", "cpu, cuda (every GPU), cuda:0,cuda:3, or all.", _CASES)
     ] = "all",
-    in_turn: Annotated[
-        bool, typer.Option("--in-turn", help="Measure GPUs one after another, not all at once.")
-    ] = False,
     backend: Annotated[
         str | None,
-        typer.Option(
-            metavar="LIST",
-            help="flopwatch, numpy, torch, cupy, jax, tensorflow, jittor, openssl, "
+        option(
+            "LIST",
+            "flopwatch, numpy, torch, cupy, jax, tensorflow, jittor, openssl, "
             "or module:function to add a GEMM of your own.",
+            _CASES,
         ),
     ] = None,
     dtype: Annotated[
         str | None,
-        typer.Option(
-            metavar="LIST", help="float64, float32, tf32, float16, bfloat16, int32, int8, float8."
-        ),
+        option("LIST", "float64, float32, tf32, float16, bfloat16, int32, int8, float8.", _CASES),
     ] = None,
     shapes: Annotated[
         str | None,
-        typer.Option(
-            metavar="SPEC",
-            help="A named set (deepbench, square, llm, ...), a list such as 64x2048x2048:NT,512, "
-            "or a CSV file with the columns m, n, k and op.",
+        option(
+            "LIST",
+            "For gemm: shapes such as 64x2048x2048:NT,512 and named sets (deepbench, square, "
+            "llm, ...), or one CSV file with the columns m, n, k and op.",
+            _CASES,
         ),
     ] = None,
     size: Annotated[
         str | None,
-        typer.Option(
-            metavar="N",
-            help="Elements for memory, bytes for transfer and the ciphers, "
+        option(
+            "LIST",
+            "Elements for memory, bytes for transfer and the ciphers, "
             "messages or nonces: 7680000, 100M or 4e8.",
+            _CASES,
         ),
     ] = None,
     size_range: Annotated[
         str | None,
-        typer.Option(
-            metavar="LOW:HIGH",
-            help="Doubling sizes with a warm cache: the staircase from L1 to main memory.",
+        option(
+            "LOW:HIGH",
+            "Doubling sizes with a warm cache: the staircase from L1 to main memory.",
+            _CASES,
         ),
     ] = None,
     kernel: Annotated[
-        str | None,
-        typer.Option(metavar="LIST", help="For memory: copy, scale, add, triad, dot, read, write."),
+        str | None, option("LIST", "For memory: copy, scale, add, triad, dot, read, write.", _CASES)
     ] = None,
     message_bytes: Annotated[
-        int | None, typer.Option(metavar="N", min=0, help="For sha256: each message's length.")
+        int | None, option("N", "For sha256: each message's length.", _CASES, min=0)
     ] = None,
     widths: Annotated[
-        str | None, typer.Option(metavar="LIST", help="For mlp: the layers' widths.")
+        str | None, option("WIDTHS", "For mlp: the layers, such as 784-256-128-10.", _CASES)
     ] = None,
-    batch: Annotated[
-        int | None, typer.Option(metavar="N", min=1, help="For mlp: the batch size.")
-    ] = None,
+    batch: Annotated[int | None, option("N", "For mlp: the batch size.", _CASES, min=1)] = None,
     cache: Annotated[
-        Cache | None, typer.Option(help="The default is cold on a GPU and warm on a CPU.")
+        Cache | None,
+        option("cold|warm", "The default is cold on a GPU and warm on a CPU.", MEASURING),
     ] = None,
-    threads: Annotated[
-        int | None,
-        typer.Option(metavar="N", min=1, max=4096, help="CPU threads. The default is every core."),
-    ] = None,
-    repeat: Annotated[
-        int, typer.Option(metavar="N", min=1, help="Measure in N fresh processes.")
-    ] = 1,
-    sustain: Annotated[
-        float | None, seconds_option("Also hold each case under load for this long.")
-    ] = None,
-    autotune: Annotated[
-        bool,
-        typer.Option("--autotune", help="Time every variant of our kernels and keep the best."),
-    ] = False,
+    threads: options.ThreadsOption = None,
+    repeat: options.RepeatOption = 1,
     budget: Annotated[
         float | None,
         seconds_option(
             "The most time to sample a result for: up to 0.5 on a CPU and 0.08 on a GPU by default."
         ),
     ] = None,
+    sustain: Annotated[
+        float | None, seconds_option("Also hold each case under load for this long.")
+    ] = None,
+    autotune: Annotated[
+        bool,
+        switch("--autotune", "Time every variant of our kernels and keep the best.", MEASURING),
+    ] = False,
+    in_turn: Annotated[
+        bool, switch("--in-turn", "Measure GPUs one after another, not all at once.", MEASURING)
+    ] = False,
     longest_call: Annotated[
         float, seconds_option("Skip a case whose one call would take longer.")
     ] = 5,
+    timeout: options.TimeoutOption = 60,
     expect_gpus: Annotated[
-        int | None, typer.Option(metavar="N", min=0, help="Exit with 1 unless there are N GPUs.")
+        int | None, option("N", "Exit with 1 unless there are N GPUs.", _ACCEPTING, min=0)
     ] = None,
     strict: Annotated[
         bool,
-        typer.Option(
+        switch(
             "--strict",
-            help="Exit with 1 if a card is out of line, slowed by heat or on a degraded link.",
+            "Exit with 1 if a card is out of line, slowed by heat or on a degraded link.",
+            _ACCEPTING,
         ),
     ] = False,
-    plots: common.PlotsOption = None,
-    timeout: common.TimeoutOption = 60,
-    details: common.DetailsOption = False,
-    form: common.FormatOption = Format.table,
-    destination: Annotated[
-        str | None,
-        typer.Option(
-            "--out",
-            metavar="PATH",
-            help="Write the result file, as results arrive. "
-            "In FOLDER/ each run gets a file of its own.",
-        ),
-    ] = None,
+    out: options.ResultsOption = None,
+    form: options.FormatOption = Format.table,
+    details: options.DetailsOption = False,
+    plots: options.PlotsOption = None,
 ) -> None:
-    """Race our kernels and the installed libraries, checking every answer.
+    """Check this machine: race our kernels and its libraries.
+
+    Every answer is checked, before and after the timing.
 
     \b
     Examples:
-      flopwatch run
+      flopwatch run --out run.json
       flopwatch run memory --size-range 1K:100M --plots plots
       flopwatch run gemm --shapes deepbench --dtype float32,float16 --device cuda
-      flopwatch run gemm --shapes 64x2048x2048:NT,512 --backend mine:gemm --out run.json
+      flopwatch run gemm --shapes 64x2048x2048:NT,512 --backend mine:gemm
     """
-    from flopwatch.errors import InputError
-    from flopwatch.files import require_distinct
-    from flopwatch.runner.fleet.naming import slurm_node
     from flopwatch.runner.heat import Heat, Settings
     from flopwatch.runner.meet import Meet
     from flopwatch.runner.planning import plan_heats
     from flopwatch.workloads._base import Options
 
-    out = None if destination is None else _result_file(destination, device)
-    common.prepare_outputs(out, plots)
-    if out:
-        require_distinct(out, [shapes or ""])
+    measuring.prepare_results(out, [shapes or ""])
+    output.prepare_plots(plots)
     sizes = (
         None if size is None else tuple(numbers.count(word, "--size") for word in size.split(","))
     )
@@ -176,8 +163,6 @@ def run(
     )
     objections = _count_gpus(expect_gpus)
     meet = Meet(heats, repeat=repeat, threads=threads, timeout=timeout, out=out, in_turn=in_turn)
-    if node := slurm_node():
-        meet.run.machine["node"] = node
     if objections:
         meet.run.machine["objections"] = list(objections)
 
@@ -185,33 +170,36 @@ def run(
         return " ".join([heat.workload, heat.device, *map(str, heat.params.values())])
 
     def measure() -> None:
-        with common.progress(len(heats) * repeat) as step:
+        with measuring.progress(len(heats) * repeat) as step:
             meet.hold(lambda heat: step(title(heat)))
 
     def show() -> None:
         if details or workloads or len({heat.workload for heat in heats}) == 1:
-            common.show(meet.run, form, details=details)
+            output.show(meet.run, form, details=details)
         else:
-            common.show_checkup(meet.run, form)
+            _show_checkup(meet.run, form)
 
-    common.measure_and_show(measure, meet.run, show, out)
-    common.write_plots(meet.run, plots)
+    measuring.measure_and_show(measure, meet.saver, show)
+    output.write_plots(meet.run, plots)
     objections += _card_faults(meet.run) if strict else []
     for remark in remarks + objections:
-        common.tell(remark)
-    raise typer.Exit(common.exit_status(meet.run) or (common.FAILED if objections else 0))
+        output.tell(remark)
+    raise typer.Exit(measuring.exit_status(meet.run) or (output.FAILED if objections else 0))
 
 
-def _result_file(destination: str, devices: str) -> Path:
-    from flopwatch.devices.select import select_devices
-    from flopwatch.runner.fleet.naming import file_name, make_folder
+def _show_checkup(run: "Run", form: Format) -> None:
+    """As text, the summary alone. The other forms have room for everything."""
+    from flopwatch.report.markdown import as_markdown
+    from flopwatch.results.checkup import checkup_tables
+    from flopwatch.results.table import as_text
 
-    path = Path(destination)
-    if not (destination.endswith("/") or (destination and os.path.isdir(path))):  # noqa: PTH112
-        return path
-    name = file_name(select_devices(devices))
-    make_folder(path)
-    return path / name
+    tables = checkup_tables(run.results, run.machine)
+    if form == Format.table:
+        print(as_text(tables, output.terminal_width()))
+        return
+    if form == Format.markdown:
+        print(as_markdown(tables), end="\n\n")
+    output.show(run, form)
 
 
 def _count_gpus(expected: int | None) -> list[str]:
@@ -236,4 +224,4 @@ def _card_faults(run: "Run") -> list[str]:
 
 
 def register(app: typer.Typer) -> None:
-    app.command()(run)
+    add_command(app, run)

@@ -1,55 +1,63 @@
 """`flopwatch sweep copy`."""
 
+import functools
 import itertools
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
-from flopwatch.cli import common, numbers
-from flopwatch.cli.common import Cache, Format
+from flopwatch.cli import measuring, numbers, options, output
+from flopwatch.cli.command import add_command, add_group
+from flopwatch.cli.options import MEASURING, OUTPUT, Cache, Format, option, seconds_option, switch
 from flopwatch.errors import InputError
 
 _BATCH = 20
-_FINAL_BUDGET = 0.1
 _MOST_TIMELINES = 200
 _MOST_RECORDS = 1_000_000
 _LONGEST_LIST = 1_000_000
-
-
-def _values(metavar: str, text: str) -> Any:
-    return typer.Option(metavar=metavar, help=text)
+_SPACE = "What to try"
 
 
 def copy(
     *,
     blocks: Annotated[
-        str, _values("VALUES", "Blocks; also by the SM count, as 1sm,3sm+1.")
+        str, option("VALUES", "Blocks; also by the SM count, as 1sm,3sm+1.", _SPACE)
     ] = "1sm:16sm:1sm",
-    block_size: Annotated[str, _values("VALUES", "Threads in a block.")] = "128,256,512,1024",
-    ilp: Annotated[str, _values("VALUES", "Elements in flight for each thread, 1 to 16.")] = "4",
+    block_size: Annotated[
+        str, option("VALUES", "Threads in a block.", _SPACE)
+    ] = "128,256,512,1024",
+    ilp: Annotated[
+        str, option("VALUES", "Elements in flight for each thread, 1 to 16.", _SPACE)
+    ] = "4",
     barrier: Annotated[
-        str, _values("LIST", "none, loop (in the loop) or end (after it).")
+        str, option("LIST", "none, loop (in the loop) or end (after it).", _SPACE)
     ] = "none",
     load_cache: Annotated[
-        str, _values("LIST", "The loads' cache policy: ca, cg, cs, lu, cv.")
+        str, option("LIST", "The loads' cache policy: ca, cg, cs, lu, cv.", _SPACE)
     ] = "ca",
-    size: Annotated[str, _values("N", "float32 elements: 7680000, 100M or 4e8.")] = "7680000",
-    device: Annotated[str, _values("GPU", "cuda:N.")] = "cuda:0",
-    cache: Annotated[Cache, typer.Option(help="Rotate the arrays past L2, or not.")] = Cache.cold,
+    size: Annotated[
+        str, option("N", "float32 elements: 7680000, 100M or 4e8.", _SPACE)
+    ] = "7680000",
     max_configs: Annotated[
-        int | None, _values("N", "Try a seeded random sample of this many.")
+        int | None, option("N", "Try a seeded random sample of this many.", _SPACE)
     ] = None,
+    device: Annotated[str, option("cuda:N", "The GPU.", MEASURING)] = "cuda:0",
+    cache: Annotated[
+        Cache, option("cold|warm", "Rotate the arrays past L2, or not.", MEASURING)
+    ] = Cache.cold,
+    budget: Annotated[float, seconds_option("The most time to sample a finalist for.")] = 0.1,
     timeline: Annotated[
-        bool, typer.Option("--timeline", help="Record and draw each block's SM, start and end.")
+        bool, switch("--timeline", "Record and draw each block's SM, start and end.", MEASURING)
     ] = False,
-    plots: common.PlotsOption = None,
-    timeout: common.TimeoutOption = 60,
-    details: Annotated[bool, typer.Option("--details", help="List every configuration.")] = False,
-    form: common.FormatOption = Format.table,
-    out: common.OutOption = None,
+    timeout: options.TimeoutOption = 60,
+    out: options.ResultsOption = None,
+    form: options.FormatOption = Format.table,
+    details: Annotated[bool, switch("--details", "List every configuration.", OUTPUT)] = False,
+    plots: options.PlotsOption = None,
 ) -> None:
-    """Explore a grid-stride copy kernel's launch shapes, beside the driver's own copy.
+    """Explore a copy kernel, beside the driver's own copy.
 
     VALUES is a list of numbers and of inclusive ranges, FIRST:LAST or FIRST:LAST:STEP.
 
@@ -58,9 +66,6 @@ def copy(
       flopwatch sweep copy --blocks 32:2000:8 --block-size 128,1024 --plots plots
       flopwatch sweep copy --blocks 1sm,1sm+1 --block-size 1024 --timeline
     """
-    import functools
-    from pathlib import Path
-
     from flopwatch.devices.gpu import find_gpus, gpu, gpu_index
     from flopwatch.devices.select import select_devices
     from flopwatch.kernels.stream.sweep import BARRIERS, LOAD_CACHES, MOST_ILP
@@ -103,40 +108,39 @@ def copy(
     if card is None:
         raise InputError(f"sweep needs a GPU: {reason}.")
     plots = plots or (Path("plots") if timeline else None)
-    common.prepare_outputs(out, plots)
+    measuring.prepare_results(out)
+    output.prepare_plots(plots)
 
     # Those that share their code go together, so each variant is compiled and loaded once.
     configs.sort(key=lambda config: (config["ilp"], config["barrier"], config["load_cache"]))
     make = functools.partial(CopyTrials, card.label, count, cache.value, timeline=timeline)
     search = Search(configs, make, functools.partial(blank, card.label, count), Worker(timeout))
     run = Run(machine=describe_machine([card]))
-    saver = Saver(run, out, lambda: search.results)
+    saver = Saver(run, out, lambda: search.results, cpu=False)
 
     def measure() -> None:
-        with saver, common.progress(-(-len(configs) // _BATCH) + 1) as step:
+        with saver, measuring.progress(-(-len(configs) // _BATCH) + 1) as step:
 
             def on_step(done: int) -> None:
                 step("the final" if done == len(configs) else f"{done:,} of {len(configs):,}")
                 saver.offer()
 
-            search.run(Budget(_FINAL_BUDGET), batch=_BATCH, on_step=on_step)
+            search.run(Budget(budget), batch=_BATCH, on_step=on_step)
 
-    common.measure_and_show(measure, run, lambda: common.show(run, form, details=details), out)
-    common.write_plots(run, plots)
-    raise typer.Exit(common.exit_status(run))
+    measuring.measure_and_show(measure, saver, lambda: output.show(run, form, details=details))
+    output.write_plots(run, plots)
+    raise typer.Exit(measuring.exit_status(run))
 
 
-def _expand(text: str, option: str, sms: int | None = None) -> Sequence[Any]:
+def _expand(text: str, flag: str, sms: int | None = None) -> Sequence[Any]:
     """Sorted values. A single range stays one, however long."""
-    spans = numbers.ranges(text, option, sms)
+    spans = numbers.ranges(text, flag, sms)
     if len(spans) == 1:
         return spans[0]
     if sum(map(len, spans)) > _LONGEST_LIST:
-        raise InputError(f"{option}: it lists more than {_LONGEST_LIST:,} values; give a step.")
+        raise InputError(f"{flag}: it lists more than {_LONGEST_LIST:,} values; give a step.")
     return sorted({*itertools.chain(*spans)})
 
 
 def register(app: typer.Typer) -> None:
-    group = typer.Typer(help="Explore a kernel's launch shapes on a GPU.", rich_markup_mode=None)
-    group.command()(copy)
-    app.add_typer(group, name="sweep")
+    add_command(add_group(app, "sweep", "Explore a kernel's launch shapes on a GPU."), copy)

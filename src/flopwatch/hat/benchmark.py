@@ -1,6 +1,5 @@
 """`run_benchmark`, for scripts that were written for hatlib."""
 
-import contextlib
 import math
 import numbers
 import os
@@ -13,8 +12,9 @@ from flopwatch.hat.annotate import require_storable
 from flopwatch.hat.header import read_package
 from flopwatch.hat.heat import Settings
 from flopwatch.hat.listing import with_parameters
-from flopwatch.hat.meet import Meet, plan_heats
-from flopwatch.hat.timings import Timing, store_in_header
+from flopwatch.hat.meet import Meet
+from flopwatch.hat.planning import plan_heats
+from flopwatch.hat.timings import Timing, store_in_header, timings_of
 
 
 def run_benchmark(
@@ -62,11 +62,8 @@ def run_benchmark(
     heats = plan_heats(package, settings, dims=sizes, flops={}, gpu=gpu)
     if store_in_hat:
         require_storable(package)
-    meet = Meet(heats, _amount("timeout", timeout, 0.001))
-    with contextlib.closing(meet.hold()) as arrivals:
-        for results in arrivals:
-            if store_in_hat:
-                store_in_header(package, results)
+    meet = Meet(heats, timeout=_amount("timeout", timeout, 0.001))
+    meet.hold(lambda results: store_in_header(package, results) if store_in_hat else None)
     if verbose:
         print(with_parameters(meet.run))
 
@@ -76,7 +73,7 @@ def run_benchmark(
         doubts = [each.message for each in result.warnings if each.code == "call-overhead"]
         for doubt in doubts if result.ok else [f"{result.status}: {result.reason}"]:
             warnings.warn(f"{package.path}: {result.name}: {doubt}", RuntimeWarning, stacklevel=2)
-    return [Timing.of(result, in_ms=time_in_ms) for result in meet.run if result.ok]
+    return timings_of(meet.run, in_ms=time_in_ms)
 
 
 def _amount(name: str, value: object, least: float = 0) -> float:

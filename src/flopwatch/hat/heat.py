@@ -242,6 +242,7 @@ class _Race:
                 result = self._results[case.function.name]
                 result.warnings = [w for w in result.warnings if w.code == "low-precision"]
                 result.note = f"{counted(stage.count, 'input set')}, {quantity(total, 'B')} in all"
+                result.threads = None if case.function.kernel else cpu.thread_count()
                 work = Work(case.flops, precision=precision)
                 entries.append(stage.entry(case.function, result, work, turn))
             time_entries(

@@ -1,23 +1,21 @@
-"""Planning a package's heats, and running them in a worker so that a function fails alone."""
+"""Running a package's heats in a worker, so that a function fails alone."""
 
 import dataclasses
 from collections import defaultdict
-from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from flopwatch.devices import cpu
 from flopwatch.devices.gpu import find_gpus, gpu_index
 from flopwatch.errors import InputError
-from flopwatch.hat import on_cpu
-from flopwatch.hat.formula import Formula
-from flopwatch.hat.header import Function, Package
-from flopwatch.hat.heat import Case, Heat, Settings, run_heat, survey
-from flopwatch.hat.layout import Values, require_room, scalar_values
-from flopwatch.hat.library import missing_extensions, require_suitable
+from flopwatch.hat.heat import Case, Heat, run_heat, survey
+from flopwatch.hat.library import missing_extensions
 from flopwatch.hat.listing import race_titles
-from flopwatch.hat.provider import source_of
+from flopwatch.results.destination import Destination
+from flopwatch.results.repeats import merge_repeats
 from flopwatch.results.result import Result
 from flopwatch.results.run import Run
 from flopwatch.runner.machine import describe_machine
+from flopwatch.runner.saving import Saver
 from flopwatch.runner.worker import Worker, WorkerLostError
 
 _STEPS = {
@@ -26,118 +24,66 @@ _STEPS = {
 }
 
 
-def plan_heats(
-    package: Package,
-    settings: Settings,
-    *,
-    dims: Mapping[str, float],
-    flops: Mapping[str, Formula],
-    against: str | None = None,
-    gpu: int = 0,
-) -> list[Heat]:
-    """One heat for each signature. In `flops`, the name "" stands for every function."""
-    if not package.functions:
-        raise InputError(f"{package.path}: it has no functions to time; name the main .hat file.")
-    require_suitable(package)
-    _require_known(package, dims, flops)
-    groups: dict[object, list[Case]] = defaultdict(list)
-    for function in package.functions:
-        values = scalar_values(function, dims)
-        count = _flops(function, flops.get(function.name) or flops.get(""), values)
-        case = Case(function, f"cuda:{gpu}" if function.kernel else "cpu", values, count)
-        _require_possible(package, case, settings)
-        groups[case.device, case.layout()].append(case)
-    return [
-        Heat(
-            package,
-            (*cases,),
-            next((c for c in cases if c.function.name == against), None),
-            settings,
-        )
-        for cases in groups.values()
-    ]
-
-
-def _require_known(
-    package: Package, dims: Mapping[str, float], flops: Mapping[str, Formula]
-) -> None:
-    scalars = dict.fromkeys(a.name for f in package.functions for a in f.arguments if a.is_scalar)
-    for name in dims.keys() - scalars.keys():
-        raise InputError(
-            f"{package.path}: --dim {name}: no function has such a scalar; "
-            f"they have {', '.join([*scalars][:20]) or 'none'}."
-        )
-    for name in flops.keys() - {"", *(function.name for function in package.functions)}:
-        raise InputError(f"{package.path}: --flops: {name!r} is not being timed; see --list.")
-
-
-def _flops(function: Function, formula: Formula | None, values: Values) -> float | None:
-    if formula is None:
-        return None
-    try:
-        count = formula.value(values, whole=False)
-        if not count > 0:
-            raise ValueError(f"it comes to {count:g}")
-    except ValueError as error:
-        raise InputError(
-            f"{function.place}: --flops {formula.text}: {error}; "
-            "give it a count of its own, as FUNCTION=COUNT."
-        ) from None
-    return float(count)
-
-
-def _require_possible(package: Package, case: Case, settings: Settings) -> None:
-    function, layout = case.function, case.layout()
-    if not function.kernel:
-        sets = on_cpu.count_sets(layout, settings.set_bytes())
-        require_room(function, layout, sets, cpu.free_memory())
-        return
-    source_of(package, function)
-    require_room(function, layout, 1, cpu.free_memory())
-    for index, slot in enumerate(layout.slots):
-        if slot.argument.kind == "allocated" or (slot.argument.size and slot.pointer is None):
-            raise InputError(
-                f"{function.place_of(index)}: a kernel cannot allocate or size an array; "
-                "declare a plain pointer, and give its size with --dim."
-            )
-
-
 class Meet:
     """`run` holds what is finished, in the package's order, even after an interruption."""
 
-    def __init__(self, heats: Sequence[Heat], timeout: float) -> None:
-        self._heats, self._package = heats, heats[0].package
-        self._worker = Worker(timeout, dict.fromkeys(cpu.THREAD_VARIABLES, str(cpu.thread_count())))
+    def __init__(
+        self,
+        heats: Sequence[Heat],
+        *,
+        timeout: float,
+        repeat: int = 1,
+        threads: int | None = None,
+        out: Destination | None = None,
+    ) -> None:
+        self._heats, self._package, self._repeat = heats, heats[0].package, repeat
+        limits = dict.fromkeys(cpu.THREAD_VARIABLES, str(threads or cpu.thread_count()))
+        self._worker = Worker(timeout, limits)
+        self._devices = dict.fromkeys(heat.cases[0].device for heat in heats)
         self._unusable: dict[str, str | None] = {}
+        self._repeats: dict[str, list[Result]] = defaultdict(list)
+        self._merged: dict[str, Result] = {}
         cards = []
-        for device in {heat.cases[0].device for heat in heats} - {"cpu"}:
+        for device in self._devices.keys() - {"cpu"}:
             found, self._unusable[device] = find_gpus()
             cards = [card for card in found if card.index == gpu_index(device)]
             if found and not cards:
                 known = ", ".join(card.label for card in found)
                 raise InputError(f"there is no GPU {device}; choose from {known}.")
         self.run = Run(machine=describe_machine(cards))
+        self.saver = Saver(self.run, out, self._results, cpu="cpu" in self._devices)
 
     def hold(
-        self, on_start: Callable[[Heat], None] = lambda _heat: None
-    ) -> Generator[list[Result], None, None]:
-        """Yields results as they arrive."""
-        order = {function.name: place for place, function in enumerate(self._package.functions)}
+        self,
+        on_results: Callable[[list[Result]], None],
+        on_start: Callable[[Heat], None] = lambda _heat: None,
+    ) -> None:
+        """`on_results` gets results as they arrive, merged with their earlier repeats."""
         titles = race_titles(self._heats)
-        with self._worker:
-            self._survey()
-            for heat in self._heats:
-                on_start(heat)
-                for results in self._race(heat):
-                    for result in results:
-                        if title := titles.get(result.name):
-                            result.race = title
-                            result.contender = f"{result.name} {result.variant or ''}".strip()
-                    self.run.results = sorted([*self.run, *results], key=lambda r: order[r.name])
-                    yield results
+        with self.saver:
+            for _ in range(self._repeat):
+                with self._worker:
+                    self._survey()
+                    for heat in self._heats:
+                        on_start(heat)
+                        for results in self._race(heat):
+                            merged = [self._keep(each, titles.get(each.name)) for each in results]
+                            self.saver.offer()
+                            on_results(merged)
+
+    def _keep(self, result: Result, race: str | None) -> Result:
+        if race:
+            result.race, result.contender = race, f"{result.name} {result.variant or ''}".strip()
+        self._repeats[result.name].append(result)
+        self._merged[result.name] = merge_repeats(self._repeats[result.name])
+        return self._merged[result.name]
+
+    def _results(self) -> list[Result]:
+        names = (function.name for function in self._package.functions)
+        return [self._merged[name] for name in names if name in self._merged]
 
     def _survey(self) -> None:
-        for device in dict.fromkeys(heat.cases[0].device for heat in self._heats):
+        for device in self._devices:
             try:
                 if not self._unusable.get(device):
                     self._unusable[device] = self._worker.call(survey, self._package, device)

@@ -4,7 +4,7 @@ import dataclasses
 import math
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 
@@ -27,19 +27,23 @@ class Timing:
     robust_mean: np.float64
     min_of_means: np.float64
 
-    @classmethod
-    def of(cls, result: Result, *, in_ms: bool = False) -> Self:
-        means = np.sort(np.array(result.samples, np.float64)) * (1e3 if in_ms else 1)
-        count = len(means)
-        middle = means[count // 5 : count - math.ceil(count / 5)] if count > 1 else means
-        small = means[: max(1, count // 2)]
-        return cls(
-            result.name, means.mean(), means[count // 2], small.mean(), middle.mean(), means[0]
-        )
-
     def __getitem__(self, key: str) -> Any:
         """Up to 0.0.28, hatlib gave dictionaries."""
         return vars(self)[key]
+
+
+def timings_of(results: Iterable[Result], *, in_ms: bool = False) -> list[Timing]:
+    return [_timing(result, 1e3 if in_ms else 1) for result in results if result.ok]
+
+
+def _timing(result: Result, scale: float) -> Timing:
+    means = np.sort(np.array(result.samples, np.float64)) * scale
+    count = len(means)
+    middle = means[count // 5 : count - math.ceil(count / 5)] if count > 1 else means
+    small = means[: max(1, count // 2)]
+    return Timing(
+        result.name, means.mean(), means[count // 2], small.mean(), middle.mean(), means[0]
+    )
 
 
 _HEADING = write_rows([[field.name for field in dataclasses.fields(Timing)]])
@@ -47,7 +51,7 @@ _HEADING = write_rows([[field.name for field in dataclasses.fields(Timing)]])
 
 def store_in_header(package: Package, results: Iterable[Result]) -> None:
     keys = {function.name: function.key for function in package.functions}
-    if means := {keys[r.name]: float(Timing.of(r).mean) for r in results if r.ok}:
+    if means := {keys[each.function_name]: float(each.mean) for each in timings_of(results)}:
         store_means(package.path, means)
 
 

@@ -23,7 +23,11 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         action="store_true",
         help="Time pytest-benchmark's `benchmark` fixture with Flopwatch.",
     )
-    group.addoption("--flopwatch-out", metavar="PATH", help="Write a Flopwatch result file.")
+    group.addoption(
+        "--flopwatch-out",
+        metavar="PATH",
+        help="Write a Flopwatch result file. In FOLDER/, each run gets a new one.",
+    )
     group.addoption(
         "--flopwatch-repeat",
         metavar="N",

@@ -48,7 +48,7 @@ class Collector:
         if config.option.flopwatch_out is not None and is_reporter(config):
             from flopwatch.pytest_plugin.ending import destination
 
-            destination(config, "--flopwatch-out", config.option.flopwatch_out)
+            destination(config, "--flopwatch-out", config.option.flopwatch_out, folder=True)
         if config.option.flopwatch_repeat > 1 and is_reporter(config):
             from flopwatch.pytest_plugin.repeats import run_repeats
 

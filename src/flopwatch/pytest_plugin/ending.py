@@ -14,25 +14,29 @@ from flopwatch.errors import InputError
 from flopwatch.files import require_writable
 from flopwatch.pytest_plugin.ledger import TRACED, Ledger
 from flopwatch.pytest_plugin.repeats import Repeats
+from flopwatch.results.destination import Destination, prepare_destination, result_path
 from flopwatch.results.result import Result
-from flopwatch.results.run import Run
+from flopwatch.results.run import Run, write_run
 from flopwatch.results.table import Table, as_text, printable
 from flopwatch.results.tabulate import tabulate
 from flopwatch.results.units import counted
 
 
-def destination(config: pytest.Config, flag: str, given: str | os.PathLike[str]) -> Path:
+def destination(config: pytest.Config, flag: str, given: Destination, *, folder: bool) -> str:
     """Where a flag's file goes, whatever folder the tests move to. Refuses a hopeless place."""
-    path = config.invocation_params.dir / Path(given).expanduser()
-    if path.suffix == ".py":
-        raise pytest.UsageError(
-            f"{flag} {given}: that would overwrite Python source; name a .json file first."
-        )
+    place = _anchored(config, given)
     try:
-        require_writable(path, flag)
+        if not folder:
+            require_writable(Path(place), flag)
+        prepare_destination(place, flag)
     except InputError as error:
         raise pytest.UsageError(str(error)) from None
-    return path
+    return place
+
+
+def _anchored(config: pytest.Config, given: Destination) -> str:
+    slash = "/" * os.fspath(given).endswith("/")
+    return f"{config.invocation_params.dir / Path(given).expanduser()}{slash}"
 
 
 class Ending:
@@ -128,7 +132,8 @@ class Ending:
             self.notes.append(f"No test measured anything, so {out} was not written.{hint}")
             return
         with self.writing("--flopwatch-out"):
-            run.save(self._config.invocation_params.dir / Path(out).expanduser())
+            on_cpu = any(result.device == "cpu" for result in run)
+            write_run(run, result_path(_anchored(self._config, out), run.machine, cpu=on_cpu))
             self.notes.append(f"Wrote {counted(len(run), 'result')} to {out}.")
 
 

@@ -3,6 +3,7 @@
 import json
 import os
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from flopwatch.results import statistics
@@ -105,9 +106,9 @@ class Result:
         if all(warning.code != code for warning in self.warnings):
             self.warnings.append(Caution(code=code, message=message))
 
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Write a result file that holds this result."""
-        self._alone().save(path)
+    def save(self, path: str | os.PathLike[str]) -> Path:
+        """Write a result file that holds this result, as `Run.save` does."""
+        return self._alone().save(path)
 
     def raise_on_failure(self) -> None:
         self._alone().raise_on_failure()

@@ -11,6 +11,7 @@ from typing import Any
 from flopwatch.errors import FailedError
 from flopwatch.files import read_text, write_atomically
 from flopwatch.results import file
+from flopwatch.results.destination import prepare_destination, result_path
 from flopwatch.results.labels import short_labels
 from flopwatch.results.result import Result
 from flopwatch.results.table import as_html, as_text
@@ -89,10 +90,15 @@ class Run:
         if failed:
             raise FailedError("\n".join(f"{label} failed: {r.reason}" for label, r in reasons))
 
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the result file, replacing any earlier one in a single step."""
-        header = {"created": self.created, "commit": self.commit, "machine": self.machine}
-        write_atomically(Path(path), file.encode(header | self.extra, self.results))
+    def save(self, path: str | os.PathLike[str]) -> Path:
+        """Write the result file, replacing any earlier one in a single step, and return its path.
+
+        A folder, or a name that ends in a slash, gets a new file.
+        """
+        prepare_destination(path, "save")
+        file_path = result_path(path, self.machine, cpu=any(r.device == "cpu" for r in self))
+        write_run(self, file_path)
+        return file_path
 
     def __repr__(self) -> str:
         width = shutil.get_terminal_size((100, 24)).columns
@@ -100,6 +106,11 @@ class Run:
 
     def _repr_html_(self) -> str:
         return as_html(tabulate(self.results, self.machine))
+
+
+def write_run(run: Run, path: Path) -> None:
+    header = {"created": run.created, "commit": run.commit, "machine": run.machine}
+    write_atomically(path, file.encode(header | run.extra, run.results))
 
 
 def load(path: str | os.PathLike[str]) -> Run:

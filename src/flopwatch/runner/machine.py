@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import importlib.metadata
+import os
 import platform
 from collections.abc import Sequence
 from typing import Any
@@ -30,8 +31,10 @@ def describe_machine(cards: Sequence[Gpu]) -> dict[str, Any]:
         "memory": psutil.virtual_memory().total,
         "blas": thread_pools(),
     }
+    node = os.environ.get("SLURMD_NODENAME")  # which need not be the host's name
     return {
         "host": platform.node(),
+        **({"node": node} if node else {}),
         "system": f"{platform.system()} {platform.release()}",
         "devices": [processor, *map(_describe_gpu, cards)],
         "libraries": _libraries(),

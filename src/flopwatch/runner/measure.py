@@ -12,8 +12,6 @@ from flopwatch.results.result import Result
 from flopwatch.results.run import Run
 from flopwatch.runner.session import Function, Options, Session, name_of, require_function
 
-__all__ = ["Options", "measure", "race", "run_contenders"]
-
 
 def measure(
     fn: Function,

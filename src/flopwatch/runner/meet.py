@@ -7,13 +7,13 @@ import threading
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from concurrent.futures import FIRST_EXCEPTION, Future, ThreadPoolExecutor, wait
-from pathlib import Path
 from typing import Any
 
 from flopwatch.devices.cpu import THREAD_VARIABLES, thread_count
 from flopwatch.devices.gpu import gpu, gpu_index
 from flopwatch.devices.nvml import nvml
 from flopwatch.devices.placement import cpus_near, showing_only
+from flopwatch.results.destination import Destination
 from flopwatch.results.repeats import merge_repeats
 from flopwatch.results.result import Result
 from flopwatch.results.run import Run
@@ -39,7 +39,7 @@ class Meet:
         repeat: int = 1,
         threads: int | None = None,
         timeout: float = 60,
-        out: Path | None = None,
+        out: Destination | None = None,
         in_turn: bool = False,
     ) -> None:
         self._heats: dict[str, list[Heat]] = defaultdict(list)
@@ -54,13 +54,12 @@ class Meet:
         self.run = Run(machine=describe_machine(list(self._cards.values())))
         if len(self._cards) > 1:
             self.run.machine["gpus_at_once"] = 1 if in_turn else len(self._cards)
-        self._saver = Saver(self.run, out, self._results)
+        self.saver = Saver(self.run, out, self._results, cpu="cpu" in self._heats)
 
     def hold(self, on_start: OnStart = lambda _heat: None) -> None:
         """Each repeat runs all the heats in fresh workers, so repeats lie apart in time."""
         lane = Lane(self._timeout, self._thread_limits(1), self._keep)
-        self.run.extra["unfinished"] = True
-        with self._saver, contextlib.ExitStack() as ending:
+        with self.saver, contextlib.ExitStack() as ending:
             ending.callback(lane.abandon)
             names = {b for heats in self._heats.values() for heat in heats for b in heat.backends}
             for name in sorted(filter(is_user_function, names)):
@@ -71,7 +70,6 @@ class Meet:
                     self._hold_abreast(devices, on_start)
                 for device in devices:
                     self._hold_alone(lane, device, on_start)
-            del self.run.extra["unfinished"]
 
     def _turns(self) -> list[list[str]]:
         """The devices, in groups that work at the same time."""
@@ -133,7 +131,7 @@ class Meet:
             for result in results:
                 self._repeats[result.key].append(result)
                 self._merged[result.device][result.key] = merge_repeats(self._repeats[result.key])
-            self._saver.offer()
+            self.saver.offer()
 
     def _results(self) -> list[Result]:
         return [result for results in self._merged.values() for result in results.values()]

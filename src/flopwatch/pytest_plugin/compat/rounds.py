@@ -14,7 +14,8 @@ from flopwatch.pytest_plugin.compat.settings import Settings
 from flopwatch.results.result import Result
 from flopwatch.runner.contest import CachePlan, Entry, time_entries
 from flopwatch.runner.locate import Scout, Wait
-from flopwatch.runner.measure import Options, run_contenders
+from flopwatch.runner.measure import run_contenders
+from flopwatch.runner.session import Options
 from flopwatch.runner.sites import site_for
 from flopwatch.timing.host import BatchWatch, clock_step
 from flopwatch.timing.rates import Work

@@ -55,7 +55,7 @@ class Suite:
         if given := option.benchmark_json:
             # Older versions of pytest-benchmark open the file as they parse the flag.
             path = given if isinstance(given, str | Path) else given.name
-            self._json = destination(config, "--benchmark-json", path)
+            self._json = Path(destination(config, "--benchmark-json", path, folder=False))
         if option.benchmark_save or option.benchmark_autosave:
             self._save_as = option.benchmark_save or _tag(document.describe_commit(config))
             self._storage().require_writable(self._save_as)

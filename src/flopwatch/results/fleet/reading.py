@@ -15,13 +15,10 @@ from typing import Any, NamedTuple
 from flopwatch.errors import InputError
 from flopwatch.results.acceptance import card_faults
 from flopwatch.results.cases import case_label
+from flopwatch.results.destination import OUR_NAME
 from flopwatch.results.result import Result
 from flopwatch.results.run import load
 
-_OUR_NAME = re.compile(
-    r"(?P<series>(?P<host>.+?)(?:-[0-9]+gpu(?:-cpu)?|-cpu)-[0-9a-f]{10})"
-    r"(?:-(?P<moment>[0-9]{8}T[0-9]{9})Z-[0-9a-f]{6})?\.json"
-)
 _FILES_FOR_A_PROCESS, _MOST_PROCESSES = 50, 8
 UNFINISHED = "its run did not finish, so only a part of its results is here"
 SERIES = ("sm_clock", "memory_clock", "power", "temperature")
@@ -120,20 +117,20 @@ class Sheet:
     @property
     def series(self) -> str:
         """What the names of all runs on the same host and devices start with."""
-        match = _OUR_NAME.fullmatch(self.path.name)
+        match = OUR_NAME.fullmatch(self.path.name)
         return match["series"] if match else str(self.path)
 
     @property
     def age_key(self) -> tuple[str, str]:
         """The time in the name stands in for a damaged file's, and orders runs within a second."""
-        match = _OUR_NAME.fullmatch(self.path.name)
+        match = OUR_NAME.fullmatch(self.path.name)
         moment = (match and match["moment"]) or ""
         return re.sub("[-:Z]", "", self.created) or moment[:-3], moment
 
 
 def host_in_name(path: Path) -> str | None:
     """The host, if `run --out FOLDER/` named the file."""
-    match = _OUR_NAME.fullmatch(path.name)
+    match = OUR_NAME.fullmatch(path.name)
     return match["host"] if match else None
 
 

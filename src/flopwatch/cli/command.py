@@ -1,0 +1,79 @@
+"""How every command reads its words and lays out its help, whichever Typer is installed."""
+
+from collections.abc import Callable
+from typing import Any
+
+import typer
+from typer.core import TyperCommand, TyperGroup
+
+_FIRST = ("run", "info", "report", "compare", "sweep", "hat", "fleet")
+"""The order of the list of commands. Any other follows these."""
+_LISTS = {"LIST", "VALUES"}
+
+
+class Command(TyperCommand):
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        """`--dtype a --dtype b` is `--dtype a,b`. Click would drop all but the last."""
+        lists = {flag for each in self.params if each.metavar in _LISTS for flag in each.opts}
+        places: dict[str, int] = {}
+        words, rest = list[str](), args[::-1]
+        while rest:
+            word = rest.pop()
+            flag, joined, value = word.partition("=")
+            if flag not in lists or "--" in words or not (joined or rest):
+                words.append(word)
+                continue
+            value = value if joined else rest.pop()
+            if flag in places:
+                words[places[flag]] += f",{value}"
+            else:
+                places[flag] = len(words)
+                words.append(f"{flag}={value}")
+        return super().parse_args(ctx, words)
+
+    def _arguments(self) -> list[Any]:
+        return [each for each in self.params if each.param_type_name == "argument"]
+
+    def collect_usage_pieces(self, ctx: Any) -> list[str]:  # noqa: ARG002
+        return [*(each.metavar for each in self._arguments()), "[OPTIONS]"]
+
+    def format_options(self, ctx: Any, formatter: Any) -> None:
+        """Options stand under their `rich_help_panel`, with no types and no ranges."""
+        sections = {"Arguments": [(each.metavar, each.help) for each in self._arguments()]}
+        for each in self.get_params(ctx):
+            if each.param_type_name == "option":
+                title = getattr(each, "rich_help_panel", None) or "Options"
+                sections.setdefault(title, []).append(_row(each))
+        for title, rows in sections.items():
+            if rows:
+                with formatter.section(title):
+                    formatter.write_dl(rows, col_max=24)
+
+
+def _row(option: Any) -> tuple[str, str]:
+    flags = ", ".join([*sorted(option.opts, key=len), *option.secondary_opts])
+    if option.is_flag:
+        return flags, option.help
+    ending = " Required." if option.required else ""
+    if option.default is not None and not option.required:
+        ending = f" Default: {option.default}."
+    return f"{flags} {option.metavar}", option.help + ending
+
+
+class Group(TyperGroup):
+    def list_commands(self, ctx: Any) -> list[str]:
+        names = super().list_commands(ctx)
+        return sorted(names, key=lambda name: (*_FIRST, name).index(name))
+
+
+def add_command(
+    app: typer.Typer, function: Callable[..., None], kind: type[Command] = Command
+) -> None:
+    """The first line of the docstring must fit in the list of commands."""
+    app.command(cls=kind)(function)
+
+
+def add_group(app: typer.Typer, name: str, text: str) -> typer.Typer:
+    group = typer.Typer(cls=Group, help=text, rich_markup_mode=None)
+    app.add_typer(group, name=name)
+    return group

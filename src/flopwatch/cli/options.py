@@ -1,0 +1,80 @@
+"""The options that several commands have, so that they mean the same in each."""
+
+import enum
+import math
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+MEASURING, OUTPUT = "Measuring", "Output"
+"""Headings in the help."""
+
+
+class Format(enum.StrEnum):
+    table = "table"
+    markdown = "markdown"
+    csv = "csv"
+    html = "html"
+
+
+class Cache(enum.StrEnum):
+    cold = "cold"
+    warm = "warm"
+
+
+def option(metavar: str, text: str, heading: str | None = None, *flags: str, **more: Any) -> Any:
+    return typer.Option(*flags, metavar=metavar, help=text, rich_help_panel=heading, **more)
+
+
+def switch(flag: str, text: str, heading: str | None = None) -> Any:
+    return typer.Option(flag, help=text, rich_help_panel=heading)
+
+
+def _positive(value: float | None) -> float | None:
+    if value is not None and not (math.isfinite(value) and value > 0):
+        raise typer.BadParameter(f"{value:g} is not above zero and finite.")
+    return value
+
+
+def seconds_option(text: str) -> Any:
+    return option("SECONDS", text, MEASURING, callback=_positive)
+
+
+_FORMATS = "table, markdown, csv or html"
+
+# Of the commands that measure
+ThreadsOption = Annotated[
+    int | None, option("N", "CPU threads. The default is every core.", MEASURING, min=1, max=4096)
+]
+RepeatOption = Annotated[int, option("N", "Measure in N fresh processes.", MEASURING, min=1)]
+TimeoutOption = Annotated[
+    float, seconds_option("A case that makes no progress for this long has hung.")
+]
+FormatOption = Annotated[Format, option("NAME", f"What to print: {_FORMATS}.", OUTPUT, "--format")]
+ResultsOption = Annotated[
+    str | None,
+    option(
+        "PATH",
+        "Write the result file (JSON) as results arrive. In FOLDER/, each run gets a new one.",
+        OUTPUT,
+        "--out",
+    ),
+]
+
+# Of the commands that read result files
+RenderingOption = Annotated[
+    Format | None,
+    option("NAME", f"{_FORMATS}. The default suits the ending of --out.", OUTPUT, "--format"),
+]
+OutOption = Annotated[
+    Path | None, option("PATH", "Write to this file, not standard output.", OUTPUT, "--out")
+]
+
+# Of both
+PlotsOption = Annotated[
+    Path | None, option("FOLDER", "Draw staircases, sweeps and timelines as PNG files.", OUTPUT)
+]
+DetailsOption = Annotated[
+    bool, switch("--details", "Add each result's time, spread and calls per second.", OUTPUT)
+]

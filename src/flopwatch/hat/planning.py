@@ -1,0 +1,90 @@
+"""From a package to heats. Every mistake that the header shows is found here, before any call."""
+
+from collections import defaultdict
+from collections.abc import Mapping
+
+from flopwatch.devices import cpu
+from flopwatch.errors import InputError
+from flopwatch.hat import on_cpu
+from flopwatch.hat.formula import Formula
+from flopwatch.hat.header import Function, Package
+from flopwatch.hat.heat import Case, Heat, Settings
+from flopwatch.hat.layout import Values, require_room, scalar_values
+from flopwatch.hat.library import require_suitable
+from flopwatch.hat.provider import source_of
+
+
+def plan_heats(
+    package: Package,
+    settings: Settings,
+    *,
+    dims: Mapping[str, float],
+    flops: Mapping[str, Formula],
+    against: str | None = None,
+    gpu: int = 0,
+) -> list[Heat]:
+    """One heat for each signature. In `flops`, the name "" stands for every function."""
+    if not package.functions:
+        raise InputError(f"{package.path}: it has no functions to time; name the main .hat file.")
+    require_suitable(package)
+    _require_known(package, dims, flops)
+    groups: dict[object, list[Case]] = defaultdict(list)
+    for function in package.functions:
+        values = scalar_values(function, dims)
+        count = _flops(function, flops.get(function.name) or flops.get(""), values)
+        case = Case(function, f"cuda:{gpu}" if function.kernel else "cpu", values, count)
+        _require_possible(package, case, settings)
+        groups[case.device, case.layout()].append(case)
+    return [
+        Heat(
+            package,
+            (*cases,),
+            next((c for c in cases if c.function.name == against), None),
+            settings,
+        )
+        for cases in groups.values()
+    ]
+
+
+def _require_known(
+    package: Package, dims: Mapping[str, float], flops: Mapping[str, Formula]
+) -> None:
+    scalars = dict.fromkeys(a.name for f in package.functions for a in f.arguments if a.is_scalar)
+    for name in dims.keys() - scalars.keys():
+        raise InputError(
+            f"{package.path}: --dim {name}: no function has such a scalar; "
+            f"they have {', '.join([*scalars][:20]) or 'none'}."
+        )
+    for name in flops.keys() - {"", *(function.name for function in package.functions)}:
+        raise InputError(f"{package.path}: --flops: {name!r} is not being timed; see --list.")
+
+
+def _flops(function: Function, formula: Formula | None, values: Values) -> float | None:
+    if formula is None:
+        return None
+    try:
+        count = formula.value(values, whole=False)
+        if not count > 0:
+            raise ValueError(f"it comes to {count:g}")
+    except ValueError as error:
+        raise InputError(
+            f"{function.place}: --flops {formula.text}: {error}; "
+            "give it a count of its own, as FUNCTION=COUNT."
+        ) from None
+    return float(count)
+
+
+def _require_possible(package: Package, case: Case, settings: Settings) -> None:
+    function, layout = case.function, case.layout()
+    if not function.kernel:
+        sets = on_cpu.count_sets(layout, settings.set_bytes())
+        require_room(function, layout, sets, cpu.free_memory())
+        return
+    source_of(package, function)
+    require_room(function, layout, 1, cpu.free_memory())
+    for index, slot in enumerate(layout.slots):
+        if slot.argument.kind == "allocated" or (slot.argument.size and slot.pointer is None):
+            raise InputError(
+                f"{function.place_of(index)}: a kernel cannot allocate or size an array; "
+                "declare a plain pointer, and give its size with --dim."
+            )

@@ -1,0 +1,64 @@
+"""Where a result file goes. In a folder, each run of each machine gets a name of its own."""
+
+import hashlib
+import os
+import re
+import secrets
+from collections.abc import Mapping
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+from flopwatch.errors import InputError
+from flopwatch.files import make_folder, require_writable
+
+Destination = str | os.PathLike[str]
+
+OUR_NAME = re.compile(
+    r"(?P<series>(?P<host>.+?)(?:-[0-9]+gpu(?:-cpu)?|-cpu)-[0-9a-f]{10})"
+    r"(?:-(?P<moment>[0-9]{8}T[0-9]{9})Z-[0-9a-f]{6})?\.json"
+)
+_RENDERINGS = {".html", ".htm", ".md", ".csv"}
+
+
+def prepare_destination(given: Destination, option: str = "--out") -> None:
+    """Refuse a hopeless place before any measuring, and make a folder that is not there yet."""
+    path = Path(given)
+    if _is_folder(given):
+        make_folder(path, option)
+        path /= "results.json"
+    elif path.suffix.lower() in _RENDERINGS:
+        raise InputError(
+            f"{option} {given}: a result file is JSON, so end its name in .json; "
+            f"`flopwatch report FILE.json --out {path.name}` then renders it."
+        )
+    elif path.suffix == ".py":
+        raise InputError(
+            f"{option} {given}: that would overwrite Python source; name a .json file first."
+        )
+    require_writable(path, option)
+
+
+def result_path(given: Destination, machine: Mapping[str, Any], *, cpu: bool) -> Path:
+    """The file itself, or a new one in a folder. `cpu` says whether the CPU is measured."""
+    return Path(given, _file_name(machine, cpu)) if _is_folder(given) else Path(given)
+
+
+def _is_folder(given: Destination) -> bool:
+    """Unlike a `Path`, this sees a trailing slash, and does not take "" for the working folder."""
+    return os.fspath(given).endswith("/") or os.path.isdir(given)  # noqa: PTH112
+
+
+def _file_name(machine: Mapping[str, Any], cpu: bool) -> str:
+    """Such as `gpu07-8gpu-cpu-5d41402abc-20260314T092653589Z-9f3c1e.json`.
+
+    The digest is of the cards' UUIDs: under a launcher, every task may call its card `cuda:0`.
+    The time and the random ending give each run a file of its own.
+    """
+    host = machine.get("node") or machine.get("host") or ""
+    cards = [device["uuid"] for device in machine.get("devices") or () if device.get("uuid")]
+    kinds = [f"{len(cards)}gpu"] * bool(cards) + ["cpu"] * (cpu or not cards)
+    digest = hashlib.sha256(repr((host, sorted(cards))).encode()).hexdigest()[:10]
+    stem = re.sub(r"[^\w.-]", "_", host, flags=re.ASCII).lstrip(".-")[:100] or "host"
+    moment = datetime.now(UTC).strftime("%Y%m%dT%H%M%S%f")[:-3] + "Z"
+    return f"{'-'.join([stem, *kinds, digest, moment, secrets.token_hex(3)])}.json"
