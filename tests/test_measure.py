@@ -2,6 +2,7 @@ import collections
 import dataclasses
 import gc
 import random
+import re
 import threading
 import types
 
@@ -308,6 +309,35 @@ def test_jax_work_that_nobody_can_wait_for_is_flagged(monkeypatch):
         "flopwatch.runner.locate.time", types.SimpleNamespace(perf_counter=lambda: clock[-1])
     )
     assert "unwaited" in codes(measure(lambda v: None, (jax.numpy.ones(1).block_until_ready(),)))
+
+
+CHANGES = {
+    "list": (lambda: [3, 1, 2], list.sort),
+    "list of pairs": (lambda: [(3, "c"), (1, "a")], list.sort),
+    "list of arrays": (lambda: [np.ones(2), np.ones(3)], list.reverse),
+    "nested": (lambda: ({"queue": collections.deque([1, 2])},), lambda t: t[0]["queue"].pop()),
+    "dict": (lambda: collections.Counter(a=1), lambda counts: counts.update("ab")),
+    "set": (lambda: {1, 2}, set.pop),
+    "bytearray": (lambda: bytearray(b"ab"), bytearray.reverse),
+}
+
+
+@pytest.mark.parametrize("cache", ["warm", "cold"])
+@pytest.mark.parametrize("checked", [False, True])
+@pytest.mark.parametrize("kind", CHANGES)
+def test_every_call_finds_its_containers_as_the_caller_left_them(kind, checked, cache):
+    make, change = CHANGES[kind]
+    given, seen = make(), set()
+
+    def call(container):
+        seen.add(re.sub(r"[01]\.\d*", "x", repr(container)))  # the check scales the arrays
+        change(container)
+        return len(container)
+
+    options = {"reference": call if checked else None, "cache": cache, "budget": 0.01}
+    flopwatch.race({"a": call, "b": call}, (given,), **options).raise_on_failure()
+    assert repr(given) == repr(make())
+    assert len({text.replace(" ", "") for text in seen}) == 1
 
 
 def test_setup_makes_the_arguments_from_a_seed():

@@ -11,6 +11,7 @@ from flopwatch.backends import owner
 from flopwatch.backends._base import Backend
 from flopwatch.checking import trees
 from flopwatch.checking.bounds import tolerance
+from flopwatch.checking.containers import Containers
 from flopwatch.errors import InputError
 
 _PLAIN_MUTABLES = (list, bytearray)
@@ -131,6 +132,10 @@ class Arguments:
         return self._changed(
             lambda leaf: b.clone(leaf) if (b := owner(leaf)) and _comparable(b, leaf) else leaf
         )
+
+    def containers(self, leaving_out: Sequence[int]) -> Containers:
+        left_out = {position % len(self.args) for position in leaving_out}
+        return Containers([self.kwargs, *(a for i, a in enumerate(self.args) if i not in left_out)])
 
     def restorer(self, source: "Arguments", places: set[int]) -> Callable[[], None]:
         """A function that puts `source`'s values back into the leaves at these places."""

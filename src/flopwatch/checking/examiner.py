@@ -1,7 +1,8 @@
 """Checking users' functions against a reference, before and after they are timed."""
 
+import contextlib
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -37,16 +38,17 @@ class Examiner:
     ) -> None:
         """`remake` makes like arguments with other values.
 
-        If `watchful`, arrays that a function changes unannounced are restored like `inplace` ones.
+        If `watchful`, what a function changes unannounced is restored, as if it were `inplace`.
         """
         original.require_writable(outputs, "outputs")
         original.require_writable(inplace, "inplace")
         if {i % len(original.args) for i in outputs} & {i % len(original.args) for i in inplace}:
             raise InputError("an argument is in both outputs and inplace; keep it in one.")
         original.require_apart([*outputs, *inplace])
-        self.original, self.inplace, self._watchful = original, inplace, watchful
-        self.restored: set[int] = set()
-        """The places of the leaves that calls change, and that are restored before each."""
+        self._original, self._inplace, self._watchful = original, inplace, watchful
+        self._restored: set[int] = set()
+        """The places of the leaves that calls change."""
+        self._containers_change = False
         self._reference, self._outputs = reference, outputs
         self._private = bool(private or reference or outputs or inplace)
         self._remake = remake
@@ -62,31 +64,55 @@ class Examiner:
 
     def check(self, callers: dict[str, Caller]) -> dict[str, Judgement]:
         """Call each function once, and judge it if there is a reference."""
-        self.restored = self.original.places(self.inplace)
-        watched = {name: functools.partial(self._watch, call) for name, call in callers.items()}
-        self._first = self._collect(
-            {**watched} if self._watchful else callers, self.original, second=False
-        )
+        self._restored, self._containers_change = self._original.places(self._inplace), False
+        watch = self._watching if self._watchful else contextlib.nullcontext
+        self._first = self._collect(callers, self._original, second=False, watch=watch)
         if self._private:
-            self.working = self.working.refilled(self.original)
+            self.working = self.working.refilled(self._original)
         if self._reference is None:
             return dict.fromkeys(callers, Judgement(None))
         return self._judge(self._first, self._first_expected)
 
-    def _watch(self, call: Caller, arguments: Arguments) -> Any:
+    @contextlib.contextmanager
+    def _watching(self) -> Iterator[None]:
         """Otherwise a sort, and its rivals, would find the input sorted from the second call on."""
+        arguments = self.working
         if self._private:
-            value = call(arguments)
-            self.restored |= arguments.differences(self.original) - arguments.places(self._outputs)
-            return value
+            yield
+            changed = arguments.differences(self._original)
+            self._restored |= changed - arguments.places(self._outputs)
+            return
         before = arguments.snapshot()
         try:
-            return call(arguments)
+            yield
         finally:
             if changed := arguments.differences(before):
                 arguments.restorer(before, changed)()
-                self.restored |= changed
+                self._restored |= changed
                 self._private, self.working = True, arguments.clone()
+
+    @contextlib.contextmanager
+    def undoing(self) -> Iterator[None]:
+        """Containers may be the caller's own, so what calls within do to them is undone."""
+        kept = self.working.containers(self._outputs) if self._watchful else None
+        try:
+            yield
+        finally:
+            if kept and kept.restore():
+                self._containers_change = True
+
+    def restorer(self, arguments: Arguments) -> Callable[[], None] | None:
+        """For `working` or a clone of it: what readies it for the next call, if anything must."""
+        refill = arguments.restorer(self._original, self._restored)
+        if not self._containers_change:
+            return refill if self._restored else None
+        kept = arguments.containers(self._outputs)
+
+        def restore() -> None:
+            kept.restore()
+            refill()
+
+        return restore
 
     def recheck(self, callers: dict[str, Caller]) -> dict[str, Judgement]:
         """Judge again with other values in the same buffers: remade ones, or else scaled ones."""
@@ -97,7 +123,7 @@ class Examiner:
         judged = self._judge(got, expected)
         stale = {name for name in got if judged[name].fault and self._repeats(name, got[name])}
         if (
-            self.original.arrays()
+            self._original.arrays()
             and not answers.judge(self._first_expected, expected, self._bounds).fault
         ):
             stale |= self._stale_when_shuffled(callers)
@@ -118,13 +144,13 @@ class Examiner:
 
     @functools.cached_property
     def _first_expected(self) -> Answer:
-        return self._expect(self.original)
+        return self._expect(self._original)
 
     @functools.cached_property
     def _fresh(self) -> Arguments:
-        if self._remake and (remade := self._remake()).resembles(self.original):
+        if self._remake and (remade := self._remake()).resembles(self._original):
             return remade
-        return self.original.with_floats(lambda values: values * _SCALE)
+        return self._original.with_floats(lambda values: values * _SCALE)
 
     @functools.cached_property
     def _fresh_expected(self) -> Answer:
@@ -139,7 +165,7 @@ class Examiner:
 
         Shuffled values may be outside a function's domain, so only an unchanged answer counts.
         """
-        shuffled = self.original.with_floats(
+        shuffled = self._original.with_floats(
             lambda values: (
                 np.random.default_rng(1).permutation(values.ravel()).reshape(values.shape)
             )
@@ -156,7 +182,12 @@ class Examiner:
         return {name: answers.judge(answer, expected, self._bounds) for name, answer in got.items()}
 
     def _collect(
-        self, callers: dict[str, Caller], values: Arguments, *, second: bool
+        self,
+        callers: dict[str, Caller],
+        values: Arguments,
+        *,
+        second: bool,
+        watch: Callable[[], contextlib.AbstractContextManager[None]] = contextlib.nullcontext,
     ) -> dict[str, Answer]:
         # The reference runs last and every value is kept until then. Otherwise an allocator could
         # hand a function that writes nothing the memory that holds somebody's right answer.
@@ -165,20 +196,23 @@ class Examiner:
             if self._private:
                 self.working = self.working.refilled(values)
                 self.working.poison(self._outputs, second=second)
-            kept.append(call(self.working))
-            if self._reference is None:
-                continue
-            answer = self._written(self.working) if self._outputs or self.inplace else kept[-1]
-            if answer is None:
-                raise InputError(
-                    f"{name} returns None, so there is nothing to compare with the reference; "
-                    "return the answer, or give its position in outputs or inplace."
-                )
-            collected[name] = answers.capture(answer)
+            with watch(), self.undoing():
+                kept.append(call(self.working))
+                if self._reference:
+                    collected[name] = self._answer(name, kept[-1])
         return collected
 
+    def _answer(self, name: str, value: Any) -> Answer:
+        answer = self._written(self.working) if self._outputs or self._inplace else value
+        if answer is None:
+            raise InputError(
+                f"{name} returns None, so there is nothing to compare with the reference; "
+                "return the answer, or give its position in outputs or inplace."
+            )
+        return answers.capture(answer)
+
     def _written(self, arguments: Arguments) -> Any:
-        written = [arguments.args[position] for position in (*self._outputs, *self.inplace)]
+        written = [arguments.args[position] for position in (*self._outputs, *self._inplace)]
         return written[0] if len(written) == 1 else written
 
     def _expect(self, values: Arguments) -> Answer:
@@ -186,10 +220,14 @@ class Examiner:
         private = values.clone()
         private.poison(self._outputs, second=False)
         poison = answers.capture([private.args[position] for position in self._outputs])
-        expected = self._reference(private)
-        if expected is None and not (self._outputs or self.inplace):
-            raise InputError("the reference returns None; make it return the right answer.")
-        answer = answers.capture(self._written(private) if expected is None else expected)
+        shared = private.containers(self._outputs)
+        try:
+            expected = self._reference(private)
+            if expected is None and not (self._outputs or self._inplace):
+                raise InputError("the reference returns None; make it return the right answer.")
+            answer = answers.capture(self._written(private) if expected is None else expected)
+        finally:
+            shared.restore()
         if self._outputs and answers.holds_any(answer, poison):
             raise InputError(
                 "the reference's answer is only the poison that outputs are filled with; make it "

@@ -6,7 +6,10 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 
-def _children(node: Any) -> list[tuple[str, Any]] | None:
+def branches(node: Any) -> list[tuple[str, Any]] | None:
+    """Each child with the step to it; None for a leaf."""
+    if is_flat_data(node):
+        return None
     if isinstance(node, Mapping):
         return [(f"[{key!r}]", child) for key, child in node.items()]
     if isinstance(node, list | tuple):
@@ -27,7 +30,7 @@ def is_flat_data(node: Any) -> bool:
 
 def leaves(node: Any, path: str = "", _above: tuple[int, ...] = ()) -> Iterator[tuple[str, Any]]:
     """Each leaf with the way to it, such as `[0]['loss']`."""
-    children = None if is_flat_data(node) or id(node) in _above else _children(node)
+    children = None if id(node) in _above else branches(node)
     if children is None:
         yield path, node
     for step, child in children or ():
@@ -36,7 +39,7 @@ def leaves(node: Any, path: str = "", _above: tuple[int, ...] = ()) -> Iterator[
 
 def mapped(node: Any, change: Callable[[Any], Any], _above: tuple[int, ...] = ()) -> Any:
     """The same nest around changed leaves. A part in which nothing changes is not copied."""
-    children = None if is_flat_data(node) or id(node) in _above else _children(node)
+    children = None if id(node) in _above else branches(node)
     if children is None:
         return change(node)
     values = [mapped(child, change, (*_above, id(node))) for _, child in children]

@@ -96,7 +96,7 @@ class Scout:
             return "tf32"
         return "float8" if coarsest and coarsest.startswith("float8") else coarsest
 
-    def device(self, arguments: Arguments, prepare: Callable[[], None]) -> str:
+    def device(self, arguments: Arguments, prepare: Callable[[], None] | None) -> str:
         """The GPU that it gives work to, or else the CPU."""
         hinted = [place for _, place, _ in self._seen if place.startswith("cuda")]
         in_use = [f"cuda:{index}" for index in cuda.active_devices()]
@@ -111,7 +111,8 @@ class Scout:
 
         for device in dict.fromkeys(hinted + in_use):
             site = site_for(device)
-            prepare()
+            if prepare:
+                prepare()
             if not isinstance(site, GpuSite):
                 if device in hinted or not self._seen:
                     return device

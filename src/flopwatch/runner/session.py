@@ -160,14 +160,14 @@ class Session:
         results = {label: Result(name=label) for label in functions}
         for label, judgement in examiner.check(dict(scouts)).items():
             result, scout = results[label], scouts[label]
-            result.device = scout.device(
-                examiner.working, examiner.working.restorer(examiner.original, examiner.restored)
-            )
+            with examiner.undoing():
+                result.device = scout.device(examiner.working, examiner.restorer(examiner.working))
+                unwaited = result.device == "cpu" and scout.leaves_work_running(examiner.working)
             library = scout.library(result.device)
             result.backend = library.name if library else "python"
             result.first_call_seconds = scout.first_call_seconds
             record_check(result, judgement)
-            if result.device == "cpu" and scout.leaves_work_running(examiner.working):
+            if unwaited:
                 result.warn(
                     "unwaited",
                     "JAX was still working after the call, whose result it does not return, so "
@@ -221,7 +221,8 @@ def _time_on(
     # Nor does it cool a function that uses little of them, such as a look-up in a large table.
     for attempt in (plan, flushing) if plan.sets > 1 else (flushing,):
         entries = _entries(field, examiner, options, attempt.sets)
-        time_entries(entries, site, attempt, budget, on_turn=lambda _entry: alive())
+        with examiner.undoing():
+            time_entries(entries, site, attempt, budget, on_turn=lambda _entry: alive())
         quickest = min(result.seconds or 0 for result, _ in field)
         if attempt is flushing or quickest * site.fastest_stream >= touched:
             break
@@ -245,7 +246,7 @@ def _entries(
 ) -> list[Entry]:
     sets = [examiner.working, *(examiner.working.clone() for _ in range(copies - 1))]
     order = rotation(len(sets))
-    restorers = [each.restorer(examiner.original, examiner.restored) for each in sets]
+    restorers = [*filter(None, map(examiner.restorer, sets))]
     for restore in restorers:
         restore()
 
@@ -260,7 +261,7 @@ def _entries(
                 [each.bind(scout.function) for each in sets],
                 order,
                 scout.wait,
-                prepare if examiner.restored else None,
+                prepare if restorers else None,
             ),
             Work(options.flops, options.bytes, scout.precision(result.device)),
         )
