@@ -238,3 +238,9 @@ def test_saving_to_a_hopeless_place_names_the_remedy(tmp_path, name, words):
     with pytest.raises(flopwatch.InputError, match=words):
         Result(name="f", seconds=1.0).save(tmp_path / name)
     assert not [*tmp_path.iterdir()]
+
+
+def test_a_failed_result_shows_no_time_whatever_its_file_says(tmp_path):
+    row = {"name": "f", "status": "failed", "seconds": 1e-3, "wall_seconds": 1e-3}
+    (tmp_path / "r.json").write_text(json.dumps({"format": 1, "results": [row]}))
+    assert " ms" not in repr(flopwatch.load(tmp_path / "r.json"))

@@ -81,6 +81,11 @@ def test_formulas(text, value):
     assert Formula.parse(text).value({"lda": 3, "K": 5, "lambda": 7}) == value
 
 
+@pytest.mark.parametrize(("text", "value"), [("N/2.0*4", 10), ("N/2*4", 8), ("(2-N)/2+1", 0)])
+def test_sizes_divide_as_in_c(text, value):
+    assert Formula.parse(text).value({"N": 5}) == value
+
+
 @given(st.text("K0129e.+-*/() _'", max_size=12))
 def test_any_formula_gives_a_number_or_a_reason(text):
     try:

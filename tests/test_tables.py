@@ -105,3 +105,34 @@ def test_accepting_a_card(monkeypatch, teraflops, facts, throttle, words):
     }
     assert len(acceptance.card_faults(card, [result])) == bool(words)
     assert (words or "is in line") in as_text(checkup_tables([result], {"devices": [card]}), 100)
+
+
+def entrant(label, n, seconds):
+    timing = {"seconds": seconds, "interval": [seconds, seconds]}
+    return Result(name=label, race="Race", contender=label, params={"n": n}, **timing)
+
+
+@pytest.mark.parametrize("form", ["table", "html"])
+def test_a_race_with_other_params_has_a_verdict_of_its_own(form):
+    run = Run([entrant("a", 1, 1), entrant("b", 1, 2), entrant("a", 9, 30), entrant("b", 9, 10)])
+    text = render(run, form, 200)
+    assert "a is faster than b, by a ratio of 2.000" in text
+    assert "b is faster than a, by a ratio of 3.000" in text
+    assert run.verdict is None
+
+
+def hashing(name, backend, rate, **fields):
+    timing = {"seconds": 1000 / rate, "rate": rate, "unit": "H/s"}
+    return Result(name=name, backend=backend, params={"size": 1000}, **timing, **fields)
+
+
+def test_only_the_same_work_gets_a_verdict():
+    ours = hashing("pow", "flopwatch", 9)
+    assert Run([ours, hashing("pow", "openssl", 1)]).verdict.winner == "flopwatch"
+    assert Run([ours, hashing("sha256", "flopwatch", 1)]).verdict is None
+
+
+def test_an_impossible_rate_does_not_speak_for_the_device():
+    doubt = [{"code": "above-peak", "message": ""}]
+    results = [hashing("pow", "flopwatch", 900, warnings=doubt), hashing("pow", "openssl", 20)]
+    assert "pow 20.0 H/s openssl" in rows(as_text(checkup_tables(results, {}), 80))

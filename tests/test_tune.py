@@ -203,3 +203,9 @@ def test_pictures_are_drawn_again_from_the_file(tmp_path):
     sweep, picture = (figure for *_, figure in sweep_figures(run.results, run.machine))
     sweep.savefig(tmp_path / "sweep.png")
     assert [text.get_text() for text in picture.axes[0].texts] == ["0", "2", "1"]
+
+
+def test_values_that_only_print_alike_are_all_tried():
+    tables = [np.zeros(2000), np.zeros(2000)]
+    tables[1][1000] = 1
+    assert len(configurations({"table": [*tables, tables[0]], "tile": [[1, 2], [1, 2]]})) == 2

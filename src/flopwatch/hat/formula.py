@@ -1,9 +1,11 @@
 """Arithmetic on named sizes, such as `lda * (K + 1)`. The text is parsed, and never run."""
 
+import math
 import operator
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from fractions import Fraction
 
 _TOKEN = re.compile(r"[0-9]+\.?[0-9]*(?:[eE][-+]?[0-9]+)?|[A-Za-z_][A-Za-z0-9_]*|\*\*|\S")
 _LONGEST = 256
@@ -15,6 +17,12 @@ def _power(a: float, b: float) -> float:
     if not (isinstance(b, int) and 0 <= b <= 100):
         raise ValueError("a power must be a whole number up to 100")
     return a**b
+
+
+def _divide_as_c(a: float, b: float) -> float:
+    if isinstance(a, int) and isinstance(b, int):
+        return math.trunc(Fraction(a, b))
+    return a / b
 
 
 _OPERATIONS: dict[str, Callable[[float, float], float]] = {
@@ -50,8 +58,8 @@ class Formula:
         return [*dict.fromkeys(word for word in words if word not in _OPERATIONS)]
 
     def value(self, known: Mapping[str, float], *, whole: bool = True) -> float:
-        """If `whole`, division drops the remainder, as it does between integers in C."""
-        operations = {**_OPERATIONS, "/": operator.floordiv} if whole else _OPERATIONS
+        """If `whole`, dividing one integer by another drops the remainder, as in C."""
+        operations = {**_OPERATIONS, "/": _divide_as_c} if whole else _OPERATIONS
         stack: list[float] = []
         for step in self.steps:
             if not isinstance(step, str):

@@ -12,7 +12,7 @@ from flopwatch.results.gemm_table import baseline
 from flopwatch.results.labels import short_labels
 from flopwatch.results.result import Result
 from flopwatch.results.run import Run
-from flopwatch.results.verdict import judge_race
+from flopwatch.results.verdict import judge_race, race_title, standing
 
 _MOST_CASES = 50
 _MOST_NOTICES = 20
@@ -27,6 +27,8 @@ _MEANINGS = {
     "coarse-timer": "Too short for the timer",
     "low-precision": "Less accurate than its type promises",
     "unwaited": "The work was not waited for",
+    "call-overhead": "The time includes a call through ctypes",
+    "unchecked": "The answer could not be checked",
 }
 
 
@@ -67,8 +69,8 @@ def contests(run: Run) -> Iterator[str]:
 
     races: dict[str, list[Result]] = defaultdict(list)
     for result in run.results:
-        if result.race is not None:
-            races[result.race].append(result)
+        if (title := race_title(result)) is not None:
+            races[title].append(result)
     for name, field in races.items():
         if len(field) > 1:
             yield f"{name}: {judge_race(field, short_labels(field))}"
@@ -81,7 +83,7 @@ def best_figures(run: Run) -> Iterator[Figure]:
         if result.rate:
             dtype = str(result.params.get("dtype", "")) if result.unit == "FLOP/s" else ""
             key = (result.device, "" if result.contender else result.name, dtype)
-            if key not in best or _standing(result) > _standing(best[key]):
+            if key not in best or standing(result) > standing(best[key]):
                 best[key] = result
     for (device, name, dtype), result in best.items():
         what = " ".join(filter(None, ["best", dtype, name, "on", device]))
@@ -97,12 +99,6 @@ def best_figures(run: Run) -> Iterator[Figure]:
         yield Figure(rate, f"{what}: {', '.join(facts)}")
     if len(run.results) == 1 and (seconds := run.results[0].seconds):
         yield Figure(units.duration(seconds), f"one call of {run.results[0].name}")
-
-
-def _standing(result: Result) -> tuple[bool, float]:
-    """A rate that is impossible, or the cache's, does not speak for the device."""
-    codes = {warning.code for warning in result.warnings}
-    return codes.isdisjoint({"above-peak", "cache-resident"}), result.rate or 0
 
 
 def notices(results: Sequence[Result]) -> Iterator[Notice]:

@@ -6,8 +6,20 @@ from collections.abc import Iterable
 from flopwatch.results import gemm_table
 from flopwatch.results.result import Result
 
+_LINED_UP = ("memory", "transfer", "sha256", "pow", "aes", "chacha20")
+
 Case = tuple[tuple[str, str, str, str], int]
 """A result's key, and how many results of its run had that key before it."""
+
+
+def is_lined_up(result: Result) -> bool:
+    """Is it of a built-in workload that shows a row for each case and a column for each backend?"""
+    return result.name in _LINED_UP and bool(result.params)
+
+
+def is_trial(result: Result) -> bool:
+    """Is it one of the variants that `--autotune` tried?"""
+    return bool(result.variant) and "variant" in result.params
 
 
 def by_case(results: Iterable[Result]) -> dict[Case, Result]:

@@ -6,20 +6,21 @@ from typing import Any
 
 from flopwatch.results import notes, units
 from flopwatch.results.acceptance import card_faults, share_of_known
-from flopwatch.results.labels import device_title
+from flopwatch.results.cases import is_trial
+from flopwatch.results.labels import device_facts, device_title
 from flopwatch.results.result import Result
 from flopwatch.results.table import Table, table_of
+from flopwatch.results.verdict import standing
 
 # The parameters that make a row of its own.
 _TELLING = {"gemm": ("dtype",), "transfer": ("direction",), "aes": ("key_bits",)}
 
 
 def checkup_tables(results: Sequence[Result], machine: Mapping[str, Any]) -> list[Table]:
-    cards = {device.get("device"): device for device in machine.get("devices") or ()}
     tables = []
     for device in dict.fromkeys(result.device for result in results):
-        own = [r for r in results if r.device == device and "variant" not in r.params]
-        tables.append(_summary(own, device_title(device, machine), cards.get(device, {})))
+        own = [r for r in results if r.device == device and not is_trial(r)]
+        tables.append(_summary(own, device_title(device, machine), device_facts(device, machine)))
     return tables
 
 
@@ -33,7 +34,7 @@ def _summary(results: list[Result], where: str, card: Mapping[str, Any]) -> Tabl
     for result in results:
         if result.rate:
             rows[_row(result)].append(result)
-    best = [max(members, key=lambda result: result.rate or 0) for members in rows.values()]
+    best = [max(members, key=standing) for members in rows.values()]
     shares = [
         [*filter(None, (share_of_known(r, card.get("name")) for r in members))]
         for members in rows.values()

@@ -10,7 +10,7 @@ from typing import Any
 
 from flopwatch.errors import InputError
 from flopwatch.results.foreign import translate
-from flopwatch.results.result import Result
+from flopwatch.results.result import FIGURES, Result
 from flopwatch.results.schema import DamageError, result_check
 
 FORMAT = 1
@@ -123,6 +123,6 @@ def _result(row: dict[str, Any], index: int) -> Result:
         if len(counts) > 1 or not blocks["sm"] or max(blocks["sm"]) >= blocks["sms"]:
             fault = "lacks one sm (below sms), start and end for each block"
             raise DamageError(fault, f"results[{index}].timeline")
-    if not result.ok:  # whatever the file says, such a result has no time to show
-        result.seconds = result.interval = result.rate = result.limit = result.sustained = None
+    for name in () if result.ok else FIGURES:  # whatever the file says
+        setattr(result, name, None)
     return result

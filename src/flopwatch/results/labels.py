@@ -26,9 +26,13 @@ def short_labels(results: Sequence[Result]) -> list[str]:
     return [" ".join(fact[key] for key in telling if key in fact) or fact["name"] for fact in facts]
 
 
+def device_facts(device: str, machine: Mapping[str, Any]) -> dict[str, Any]:
+    """A device's entry in the machine block; empty if it has none."""
+    known = (each for each in machine.get("devices") or () if isinstance(each, dict))
+    return next((each for each in known if each.get("device") == device), {})
+
+
 def device_title(device: str, machine: Mapping[str, Any]) -> str:
     """`cuda:0 (NVIDIA H200)`, if the machine block knows the device."""
-    for known in machine.get("devices") or ():
-        if isinstance(known, dict) and known.get("device") == device and known.get("name"):
-            return f"{device} ({known['name']})"
-    return device
+    name = device_facts(device, machine).get("name")
+    return f"{device} ({name})" if name else device

@@ -7,8 +7,6 @@ from flopwatch.results import notes, units
 from flopwatch.results.result import Result
 from flopwatch.results.table import Column, Table
 
-WORKLOADS = ("memory", "transfer", "sha256", "pow", "aes", "chacha20")
-
 
 def _shown(value: object) -> str:
     return f"{value:,}" if isinstance(value, int) else "" if value is None else str(value)

@@ -11,6 +11,9 @@ from flopwatch.results import statistics
 if TYPE_CHECKING:
     from flopwatch.results.run import Run
 
+FIGURES = ("seconds", "interval", "rate", "wall_seconds", "limit", "sustained")
+"""The fields that only a result that is ok has."""
+
 
 class Caution(dict[str, str]):
     """A warning: the file's `{"code": ..., "message": ...}`, with both as attributes too."""
@@ -98,8 +101,8 @@ class Result:
     def _withdraw(self, status: str, reason: str) -> None:
         """A result that is not ok keeps no time and no rate."""
         self.status, self.reason = status, reason
-        self.seconds = self.interval = self.rate = self.wall_seconds = None
-        self.limit = self.sustained = None
+        for name in FIGURES:
+            setattr(self, name, None)
         self.samples, self.repeats, self.turns, self.warnings = [], [], [], []
 
     def warn(self, code: str, message: str) -> None:

@@ -11,12 +11,13 @@ from typing import Any
 from flopwatch.errors import FailedError
 from flopwatch.files import read_text, write_atomically
 from flopwatch.results import file
+from flopwatch.results.cases import is_lined_up
 from flopwatch.results.destination import prepare_destination, result_path
 from flopwatch.results.labels import short_labels
 from flopwatch.results.result import Result
 from flopwatch.results.table import as_html, as_text
 from flopwatch.results.tabulate import tabulate
-from flopwatch.results.verdict import Verdict, judge_race
+from flopwatch.results.verdict import Verdict, judge_race, race_title
 
 _LARGEST_FILE_MB = 512
 
@@ -59,7 +60,7 @@ class Run:
     @property
     def verdict(self) -> Verdict | None:
         """Who is faster, or that it is a tie. None unless several results did the same work."""
-        work = {(result.flops, result.bytes) for result in self.results if result.ok}
+        work = {_work(result) for result in self.results if result.ok}
         if len(self.results) < 2 or len(work) > 1:
             return None
         return judge_race(self.results, short_labels(self.results))
@@ -106,6 +107,12 @@ class Run:
 
     def _repr_html_(self) -> str:
         return as_html(tabulate(self.results, self.machine))
+
+
+def _work(result: Result) -> tuple[Any, ...]:
+    """Hashes are neither `flops` nor `bytes`, so only a workload's case tells them apart."""
+    case = (result.name, result.key[-1]) if is_lined_up(result) else None
+    return result.flops, result.bytes, race_title(result), case
 
 
 def write_run(run: Run, path: Path) -> None:

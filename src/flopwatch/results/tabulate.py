@@ -5,13 +5,14 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from flopwatch.results import notes, units
+from flopwatch.results.cases import is_lined_up, is_trial
 from flopwatch.results.gemm_table import gemm_table, is_gemm, label
 from flopwatch.results.labels import device_title, short_labels
-from flopwatch.results.lineup_table import WORKLOADS, lineup_table
+from flopwatch.results.lineup_table import lineup_table
 from flopwatch.results.result import Result
 from flopwatch.results.search_table import search_table
 from flopwatch.results.table import Table, table_of
-from flopwatch.results.verdict import judge_race
+from flopwatch.results.verdict import judge_race, race_title
 
 _SIDE_BY_SIDE = {"gemm": gemm_table, "lineup": lineup_table}
 _KERNELS_SHOWN = 3
@@ -51,12 +52,12 @@ def _group(result: Result) -> tuple[str, str, str]:
         return "gemm", "gemm", result.device
     if result.stage:
         return "search", result.name, result.device
-    if result.race is not None:
-        return "race", result.race, ""
-    if result.variant and "variant" in result.params:
+    if (title := race_title(result)) is not None:
+        return "race", title, ""
+    if is_trial(result):
         case = " ".join(f"{k}={v}" for k, v in result.params.items() if k != "variant")
         return "variants", f"{result.name} {case}", result.device
-    if result.name in WORKLOADS and result.params:
+    if is_lined_up(result):
         return "lineup", result.name, result.device
     return "list", "", result.device
 

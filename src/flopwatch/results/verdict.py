@@ -1,4 +1,4 @@
-"""Who won a race."""
+"""Who won a race, and which result speaks for a device."""
 
 from collections.abc import Sequence
 from statistics import median
@@ -31,6 +31,19 @@ def _verdict(
     verdict.winner, verdict.ratio, verdict.interval = winner, ratio, interval
     verdict.tie = winner is None and ratio is not None
     return verdict
+
+
+def race_title(result: Result) -> str | None:
+    """What the results of one race share. The same race with other params is another race."""
+    if result.race is None or result.backend == "hat":  # there, params tell the variants apart
+        return result.race
+    return " ".join([result.race, *(f"{key}={value}" for key, value in result.params.items())])
+
+
+def standing(result: Result) -> tuple[bool, float]:
+    """For finding a device's best rate. One that is impossible, or the cache's, comes last."""
+    codes = {warning.code for warning in result.warnings}
+    return codes.isdisjoint({"above-peak", "cache-resident"}), result.rate or 0
 
 
 def time_ratio(slow: Result, fast: Result) -> tuple[float, Interval]:

@@ -3,6 +3,7 @@
 import inspect
 import math
 import random
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
@@ -57,10 +58,29 @@ def _axis(name: Any, values: Any) -> Sequence[Any]:
     ):
         raise InputError(f"space[{name!r}] is {values!r:.60}; give a name and a list of values.")
     if isinstance(values, list | tuple) or not isinstance(values, Sequence):
-        values = list({repr(value): value for value in values}.values())
+        values = _distinct(values)
     if not values:
         raise InputError(f"space[{name!r}] is empty; give it at least one value.")
     return values  # type: ignore[no-any-return]
+
+
+def _distinct(values: Iterable[Any]) -> list[Any]:
+    """Each value once. Printing alike is not enough, since large arrays show only their ends."""
+    alike: dict[str, list[Any]] = defaultdict(list)
+    distinct = []
+    for value in values:
+        others = alike[repr(value)]
+        if not any(_equal(value, other) for other in others):
+            others.append(value)
+            distinct.append(value)
+    return distinct
+
+
+def _equal(first: Any, second: Any) -> bool:
+    try:
+        return first is second or bool(first == second)
+    except (ValueError, RuntimeError):  # arrays
+        return False
 
 
 def _shuffled(total: int) -> Iterable[int]:
