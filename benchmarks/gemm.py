@@ -38,7 +38,9 @@ def run(shapes="deepbench", dtypes="float32,float16", out="gemm.json"):
         "--out",
         out,
     ]
-    subprocess.run([sys.executable, "-m", "flopwatch", *words], check=False)
+    status = subprocess.run([sys.executable, "-m", "flopwatch", *words], check=False).returncode
+    if status > 1:  # with 1, the summary names the shapes that failed
+        sys.exit(status)
     print(f"\nThe run took {time.perf_counter() - start:.0f} s.")
     summary(out)
 

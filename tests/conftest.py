@@ -26,6 +26,12 @@ def private_cache(tmp_path_factory):
     os.environ["FLOPWATCH_CACHE"] = str(tmp_path_factory.mktemp("cache"))
 
 
+@pytest.fixture(scope="session", autouse=True)
+def wide_terminal():
+    """Whatever the real one's width, no sentence that a test looks for is wrapped."""
+    os.environ["COLUMNS"] = "160"
+
+
 @pytest.fixture
 def cli(tmp_path):
     """Runs the real program in an empty folder. No input may produce a traceback."""

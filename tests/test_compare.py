@@ -11,7 +11,7 @@ import pytest
 import flopwatch
 from flopwatch import FailedError, InputError, Result, Run, compare
 from flopwatch.report.comparison import render_comparison
-from flopwatch.results.ratios import student_point
+from flopwatch.results.statistics import student_point
 
 GPU = Path(__file__).parent / "data/h100-gemm.json"
 STEADY = (0.995, 0.998, 1.0, 1.002, 1.005)

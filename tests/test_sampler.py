@@ -9,7 +9,7 @@ import pytest
 
 from flopwatch.results.result import Result
 from flopwatch.results.run import Run
-from flopwatch.results.statistics import median_interval, spread, student, summarize
+from flopwatch.results.statistics import median_interval, spread, summarize
 from flopwatch.timing.cache import rotation, sets_to_rotate
 from flopwatch.timing.host import host_watch
 from flopwatch.timing.sampler import Budget, sample
@@ -137,10 +137,6 @@ def test_the_interval_holds_the_true_median(count):
         median_interval([rng.lognormvariate(0, 1) for _ in range(count)]) for _ in range(600)
     ]
     assert 0.93 <= sum(low <= 1 <= high for low, high in intervals) / 600 <= 0.997
-
-
-def test_students_t_beyond_its_table():
-    assert [student(n) for n in (11, 20, 120)] == pytest.approx([2.201, 2.086, 1.980], abs=0.002)
 
 
 def test_turns_that_disagree_widen_the_interval():

@@ -9,7 +9,8 @@ import pytest
 
 import flopwatch
 from flopwatch import InputError
-from flopwatch.report.sweep_plots import sweep_figures
+from flopwatch.report.pictures import write_pictures
+from flopwatch.report.timeline_charts import timelines
 from flopwatch.results.result import Result
 from flopwatch.results.run import Run
 from flopwatch.results.timeline import lanes, timeline_from_records
@@ -200,9 +201,13 @@ def test_pictures_are_drawn_again_from_the_file(tmp_path):
         ]
     ).save(tmp_path / "r.json")
     run = flopwatch.load(tmp_path / "r.json")
-    sweep, picture = (figure for *_, figure in sweep_figures(run.results, run.machine))
-    sweep.savefig(tmp_path / "sweep.png")
-    assert [text.get_text() for text in picture.axes[0].texts] == ["0", "2", "1"]
+    assert write_pictures(run, tmp_path) == 2
+    assert sorted(path.name for path in tmp_path.glob("*.png")) == [
+        "sweep-cuda-0-1-none-ca.png",
+        "timeline-cuda-0-3-32-1-none-ca.png",
+    ]
+    (drawing,) = timelines(run.results, run.machine)
+    assert [text.get_text() for text in drawing.figure.axes[0].texts] == ["0", "2", "1"]
 
 
 def test_values_that_only_print_alike_are_all_tried():

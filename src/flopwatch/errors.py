@@ -1,5 +1,8 @@
 """The exceptions that Flopwatch raises on purpose. Each message names a cause and a remedy."""
 
+WRONG = "wrong answer"
+"""How the reason of a result that failed its check is known. Stored files have it, so it stays."""
+
 
 class FlopwatchError(Exception):
     """Base of our errors. The command line prints one as a single line, without a traceback."""

@@ -17,6 +17,8 @@ SCALAR = 0.75
 """The factor in the `memory` workload's kernels."""
 STAND_INS = {"bfloat16": "int16", "float8": "uint8"}
 """NumPy and CuPy lack these dtypes, so a `Stored` holds their bits as integers."""
+FULL_NAMES = {"float8": "float8_e4m3fn"}
+"""What the frameworks call them."""
 
 
 class Stored(NamedTuple):

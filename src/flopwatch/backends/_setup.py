@@ -28,6 +28,5 @@ def environment(**settings: str) -> Iterator[None]:
                 os.environ[name] = value
 
 
-def plain(facts: Mapping[str, Any]) -> dict[str, Any]:
-    """With only JSON's types."""
+def as_json_types(facts: Mapping[str, Any]) -> dict[str, Any]:
     return dict(json.loads(json.dumps(facts, default=str)))

@@ -4,26 +4,27 @@ from collections.abc import Callable
 from typing import Any
 
 from flopwatch.backends._base import SCALAR
+from flopwatch.kernels.arrays import reach
 
 _ALIGNMENT = 256
 
 
-def reach(shape: tuple[int, ...], strides: tuple[int, ...], itemsize: int) -> tuple[int, int]:
+def _span(array: Any) -> tuple[int, int]:
     """How far a strided array reaches below its address, and the length of all that it spans."""
-    if 0 in shape:
+    if 0 in array.shape:
         return 0, 0
-    reaches = [(n - 1) * stride for n, stride in zip(shape, strides, strict=True)]
-    return -sum(min(step, 0) for step in reaches), sum(map(abs, reaches)) + itemsize
+    low, high = reach(array.shape, array.strides)
+    return -low, high - low + array.itemsize
 
 
 def footprint(array: Any) -> tuple[int, int]:
-    _below, length = reach(array.shape, array.strides, array.itemsize)
+    _below, length = _span(array)
     return min(int(array.nbytes), length), length
 
 
 def room_for(array: Any, address: int, xp: Any) -> tuple[Any, int]:
     """Zeroed bytes for a copy, and the offset in them that is aligned as `address` is."""
-    below, length = reach(array.shape, array.strides, array.itemsize)
+    below, length = _span(array)
     room = xp.zeros(length + _ALIGNMENT, xp.uint8)
     start = room.ctypes.data if hasattr(room, "ctypes") else room.data.ptr
     return room, below + (address - below - start) % _ALIGNMENT

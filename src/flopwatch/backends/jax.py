@@ -10,14 +10,13 @@ from typing import Any
 import numpy as np
 
 from flopwatch.backends import _setup
-from flopwatch.backends._base import SCALAR, STAND_INS, Backend, Gemm, Stored
+from flopwatch.backends._base import FULL_NAMES, SCALAR, STAND_INS, Backend, Gemm, Stored
 from flopwatch.backends._setup import Transposed
 from flopwatch.devices.cpu import thread_count
 from flopwatch.devices.gpu import gpu, gpu_index
 from flopwatch.errors import UnavailableError
 from flopwatch.kernels import store
 
-_OWN_NAMES = {"float8": "float8_e4m3fn"}
 _RESULTS = {"int8": "int32", "float8": "bfloat16"}
 _CAPABILITIES = {"tf32": (8, 0), "float8": (8, 9)}
 
@@ -67,7 +66,7 @@ class Jax(Backend):
         else:
             adopted = self.lib.numpy.from_dlpack(array)
         if dtype in STAND_INS:
-            adopted = adopted.view(_OWN_NAMES.get(dtype, dtype))
+            adopted = adopted.view(FULL_NAMES.get(dtype, dtype))
         return adopted.block_until_ready()
 
     def export(self, value: Any) -> Stored:

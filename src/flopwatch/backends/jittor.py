@@ -10,7 +10,7 @@ import numpy as np
 from flopwatch.backends import _setup
 from flopwatch.backends._base import SCALAR, Backend, Gemm, Stored
 from flopwatch.backends._setup import Transposed
-from flopwatch.errors import FailedError, UnavailableError
+from flopwatch.errors import WRONG, FailedError, UnavailableError
 
 
 def _done(value: Any) -> Any:
@@ -42,7 +42,7 @@ class Jittor(Backend):
             cause = f"Jittor {self.lib.__version__} garbles arrays under NumPy {np.__version__}"
             old = np.__version__.startswith("1.")
             remedy = "reinstall it" if old else "use an environment with NumPy below 2"
-            raise FailedError(f"wrong answer: {cause}; {remedy}")
+            raise FailedError(f"{WRONG}: {cause}; {remedy}")
 
     @functools.cached_property
     def _keeps_values(self) -> bool:

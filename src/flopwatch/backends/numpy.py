@@ -17,7 +17,7 @@ class NumPy(Backend):
     def build_info(self) -> dict[str, Any]:
         config = np.show_config(mode="dicts")
         blas = config.get("Build Dependencies", {}).get("blas", {})
-        return _setup.plain(
+        return _setup.as_json_types(
             {
                 "blas": {key: blas.get(key) for key in ("name", "version")},
                 "compiler": config.get("Compilers", {}).get("c"),

@@ -26,7 +26,7 @@ class TensorFlow(Backend):
     compilers = MappingProxyType({"cpu": "tf.function", "cuda": "tf.function"})
 
     def build_info(self) -> dict[str, Any]:
-        return _setup.plain(self.lib.sysconfig.get_build_info())
+        return _setup.as_json_types(self.lib.sysconfig.get_build_info())
 
     def require(self, device: str) -> None:
         """Only this device stays visible, since TensorFlow puts operations on any GPU it sees."""

@@ -9,12 +9,11 @@ from typing import Any
 import numpy as np
 
 from flopwatch.backends import _strided
-from flopwatch.backends._base import SCALAR, STAND_INS, Backend, Gemm, Stored
+from flopwatch.backends._base import FULL_NAMES, SCALAR, STAND_INS, Backend, Gemm, Stored
 from flopwatch.devices.gpu import gpu_index
 from flopwatch.errors import UnavailableError
 from flopwatch.kernels import arrays
-
-_OWN_NAMES = {"float8": "float8_e4m3fn"}
+from flopwatch.kernels.arrays import reach
 
 
 class Torch(Backend):
@@ -40,7 +39,7 @@ class Torch(Backend):
     def adopt(self, stored: Stored) -> Any:
         on_host = isinstance(stored.array, np.ndarray)
         tensor = (self.lib.from_numpy if on_host else self.lib.from_dlpack)(stored.array)
-        return tensor.view(getattr(self.lib, _OWN_NAMES.get(stored.dtype, stored.dtype)))
+        return tensor.view(getattr(self.lib, FULL_NAMES.get(stored.dtype, stored.dtype)))
 
     def upload(self, values: np.ndarray, device: str) -> Any:
         return self.lib.from_numpy(values).to(device)
@@ -150,7 +149,7 @@ class Torch(Backend):
     def footprint(self, array: Any) -> tuple[int, int]:
         if not self._is_plain(array):
             return 0, 0
-        _below, length = _strided.reach(tuple(array.shape), array.stride(), 1)
+        length = reach(array.shape, array.stride())[1] + 1 if array.numel() else 0
         return min(array.numel(), length) * array.itemsize, length * array.itemsize
 
     def to_host(self, array: Any) -> np.ndarray:

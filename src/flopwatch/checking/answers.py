@@ -8,7 +8,7 @@ import numpy as np
 
 from flopwatch.backends import owner
 from flopwatch.checking import trees
-from flopwatch.checking.bounds import Judgement, Tally, shortfall, tolerance
+from flopwatch.checking.bounds import Judgement, Tally, shortfall, tolerance, wrong
 
 _PIECE = 2**22
 _OUTLIER = 1e3
@@ -75,12 +75,12 @@ def judge(got: Answer, expected: Answer, bounds: Bounds) -> Judgement:
     """The error is that of the worst leaf."""
     if got.keys() != expected.keys():
         own, theirs = (", ".join(f"answer{path}" for path in list(a)[:6]) for a in (got, expected))
-        return Judgement(None, f"wrong answer: it has {own}, but the reference has {theirs}")
+        return wrong(f"it has {own}, but the reference has {theirs}")
     with np.errstate(all="ignore"):
         parts = [_judge_part(f"answer{path}", got[path], expected[path], bounds) for path in got]
     faults = [part for part in parts if part.fault]
     if faults:
-        return Judgement(faults[0].error, f"wrong answer: {faults[0].fault}")
+        return wrong(str(faults[0].fault), faults[0].error)
     errors = [part.error for part in parts if part.error is not None]
     return Judgement(
         max(errors, default=None), None, next((p.doubt for p in parts if p.doubt), None)

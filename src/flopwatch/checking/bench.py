@@ -17,6 +17,10 @@ def itemsize(dtype: str) -> int:
     return np.dtype(STAND_INS.get(dtype, dtype)).itemsize
 
 
+def on_host(array: Any) -> np.ndarray:
+    return array if isinstance(array, np.ndarray) else np.asarray(array.get())
+
+
 @functools.cache
 def _float8_values() -> np.ndarray:
     """The value of each e4m3 code: four exponent bits, three of mantissa, and no infinity."""

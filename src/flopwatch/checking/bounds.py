@@ -1,8 +1,13 @@
 """Judging an answer against the right one: by its norm, and element by element."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
+
+import numpy as np
+
+from flopwatch.errors import WRONG
 
 # The largest relative error of a whole answer. Each is several times what honest arithmetic
 # gives, and float32's is well below TF32's 3e-4.
@@ -35,6 +40,10 @@ class Judgement:
     """Why the answer is wrong."""
     doubt: str | None = None
     """Why an answer that passed has a lower precision than its dtype suggests."""
+
+
+def wrong(fault: str, error: float | None = None) -> Judgement:
+    return Judgement(error, f"{WRONG}: {fault}")
 
 
 @dataclass(frozen=True)
@@ -80,7 +89,7 @@ class Tally:
             place = int(excess.argmax())
             amount = float(excess.reshape(-1)[place])
             if self.worst is None or amount > self.worst.excess:
-                index = _unravel(place, excess.shape)
+                index = tuple(map(int, np.unravel_index(place, excess.shape)))
                 values = got[index].item(), expected[index].item()
                 self.worst = Miss(
                     (index[0] + first_row, *index[1:]) if index else (), *values, amount
@@ -97,13 +106,11 @@ class Tally:
         scale = max(self._size, self._count if self._typical else 0)
         return self._judges_norm and not self._off <= self.rtol**2 * scale
 
-
-def _unravel(place: int, shape: tuple[int, ...]) -> tuple[int, ...]:
-    index = []
-    for length in reversed(shape):
-        place, position = divmod(place, length)
-        index.append(position)
-    return tuple(reversed(index))
+    def judgement(self, dtype: str, describe: Callable[[Miss], str]) -> Judgement:
+        """`describe` puts the worst element into words."""
+        faults = [shortfall(self, dtype)] if self.too_coarse else []
+        faults += [describe(self.worst)] if self.worst else []
+        return wrong("; ".join(faults), self.error) if faults else Judgement(self.error)
 
 
 def shortfall(tally: Tally, dtype: str) -> str:

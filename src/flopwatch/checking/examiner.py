@@ -10,7 +10,7 @@ import numpy as np
 from flopwatch.checking import answers
 from flopwatch.checking.answers import Answer, Bounds
 from flopwatch.checking.arguments import Arguments
-from flopwatch.checking.bounds import Judgement, tolerance
+from flopwatch.checking.bounds import Judgement, tolerance, wrong
 from flopwatch.checking.captured import captured_arrays
 from flopwatch.errors import InputError
 
@@ -135,9 +135,7 @@ class Examiner:
             )
         for name, judgement in judged.items():
             if name in stale:
-                judged[name] = Judgement(
-                    None, "wrong answer: it stayed the same when the inputs changed"
-                )
+                judged[name] = wrong("it stayed the same when the inputs changed")
             elif judgement.fault:
                 judged[name] = Judgement(judgement.error, f"{judgement.fault}, {after}")
         return judged

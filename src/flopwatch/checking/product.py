@@ -13,7 +13,7 @@ import numpy as np
 
 from flopwatch.backends._base import Stored
 from flopwatch.checking.bench import Bench
-from flopwatch.checking.bounds import Judgement, Tally, shortfall, tolerance
+from flopwatch.checking.bounds import Judgement, Miss, Tally, tolerance, wrong
 
 _MOST_TERMS = 64
 _PIECE = 2**24  # elements widened at once
@@ -53,22 +53,19 @@ class ProductJudge:
 
     def __call__(self, answer: Stored) -> Judgement:
         if answer.array.shape != self._shape:
-            return Judgement(
-                None, f"wrong answer: its shape is {answer.array.shape}, not {self._shape}"
-            )
+            return wrong(f"its shape is {answer.array.shape}, not {self._shape}")
         tally = Tally(self._bench.xp, tolerance(self._dtype), self._typical)
         with np.errstate(all="ignore"):
             for rows in _pieces(*self._shape):
                 got = self._fold(self._bench.widen(answer.array[rows], answer.dtype))
                 tally.add(got, self._expected[rows], rows.start)
-        faults = [shortfall(tally, self._dtype)] if tally.too_coarse else []
-        if miss := tally.worst:
-            row, column = miss.index
-            if self._terms == 1:
-                faults.append(f"C[{row}, {column}] is {miss.got:.6g}, not {miss.expected:.6g}")
-            else:
-                faults.append(f"the worst element is among C[{row}, {column}::{self._width}]")
-        return Judgement(tally.error, f"wrong answer: {'; '.join(faults)}" if faults else None)
+        return tally.judgement(self._dtype, self._describe)
+
+    def _describe(self, miss: Miss) -> str:
+        row, column = miss.index
+        if self._terms == 1:
+            return f"C[{row}, {column}] is {miss.got:.6g}, not {miss.expected:.6g}"
+        return f"the worst element is among C[{row}, {column}::{self._width}]"
 
 
 def _pieces(rows: int, columns: int) -> Iterator[slice]:

@@ -141,7 +141,7 @@ def hat(
       flopwatch hat gemm.hat --dim M=512 --dim N=64 --out run.json
     """
     from flopwatch.hat import timings
-    from flopwatch.hat.annotate import require_storable
+    from flopwatch.hat.annotate import require_storable, store_in_header
     from flopwatch.hat.header import read_package
     from flopwatch.hat.heat import Settings
     from flopwatch.hat.listing import describe_package, with_parameters
@@ -177,7 +177,7 @@ def hat(
 
     def keep(results: "list[Result]") -> None:
         if store_in_hat:
-            timings.store_in_header(header, results)
+            store_in_header(header, results)
         for result in results if verbose else ():
             output.tell(f"{result.name}: {result.reason or result.note}")
 

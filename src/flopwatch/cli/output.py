@@ -66,11 +66,7 @@ def prepare_plots(folder: Path | None) -> None:
 def write_plots(run: "Run", folder: Path | None) -> None:
     if folder is None:
         return
-    from flopwatch.report.sweep_plots import sweep_figures
+    from flopwatch.report.pictures import write_pictures
     from flopwatch.results.units import counted
 
-    drawn = 0
-    for name, _title, _reading, figure in sweep_figures(run.results, run.machine):
-        figure.savefig(folder / f"{name}.png", dpi=130)
-        drawn += 1
-    tell(f"{counted(drawn, 'picture')} in {folder}.")
+    tell(f"{counted(write_pictures(run, folder), 'picture')} in {folder}.")

@@ -14,7 +14,7 @@ _EXTENSIONS = (
     "sse4_2 avx avx2 fma f16c avx_vnni avx512f avx512bw avx512_vnni avx512_bf16 avx512_fp16 "
     "amx_bf16 amx_int8 aes vaes sha_ni asimd asimdhp sve sve2 bf16 i8mm sha2"
 )
-THREAD_VARIABLES = (
+_THREAD_VARIABLES = (
     "OMP_NUM_THREADS",
     "OPENBLAS_NUM_THREADS",
     "MKL_NUM_THREADS",
@@ -52,9 +52,14 @@ def allowed_cpus() -> list[int]:
     return list(range(os.cpu_count() or 1))
 
 
+def thread_limits(threads: int | None = None) -> dict[str, str]:
+    """The environment that holds a worker's libraries to this many threads, or to ours."""
+    return dict.fromkeys(_THREAD_VARIABLES, str(threads or thread_count()))
+
+
 def thread_count() -> int:
     """The threads that kernels and libraries use: as the user's variables say, or every core."""
-    given = (os.environ.get(name, "") for name in THREAD_VARIABLES)
+    given = (os.environ.get(name, "") for name in _THREAD_VARIABLES)
     return next((int(text) for text in given if text.isdecimal() and int(text)), cpu().cores)
 
 

@@ -7,7 +7,7 @@ import json
 import os
 import re
 import tomllib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -16,6 +16,8 @@ import tomlkit
 from flopwatch.errors import InputError
 from flopwatch.files import require_writable, write_atomically
 from flopwatch.hat.header import Package
+from flopwatch.hat.timings import timings_of
+from flopwatch.results.result import Result
 
 KEY = "mean_duration_in_sec"
 Keys = tuple[str, ...]
@@ -157,3 +159,9 @@ def _keys(statement: str) -> Keys:
         ((key, inner),) = inner.items()
         keys.append(key)
     return tuple(keys)
+
+
+def store_in_header(package: Package, results: Iterable[Result]) -> None:
+    keys = {function.name: function.key for function in package.functions}
+    if means := {keys[each.function_name]: float(each.mean) for each in timings_of(results)}:
+        store_means(package.path, means)

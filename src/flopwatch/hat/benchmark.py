@@ -8,13 +8,13 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from flopwatch.errors import InputError
-from flopwatch.hat.annotate import require_storable
+from flopwatch.hat.annotate import require_storable, store_in_header
 from flopwatch.hat.header import read_package
 from flopwatch.hat.heat import Settings
 from flopwatch.hat.listing import with_parameters
 from flopwatch.hat.meet import Meet
 from flopwatch.hat.planning import plan_heats
-from flopwatch.hat.timings import Timing, store_in_header, timings_of
+from flopwatch.hat.timings import Timing, timings_of
 
 
 def run_benchmark(

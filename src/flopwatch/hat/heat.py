@@ -87,7 +87,7 @@ class Heat:
         return [self.reference, *others] if self.reference else others
 
 
-def survey(_pulse: Pulse, package: Package, device: str) -> str | None:
+def load_functions(_pulse: Pulse, package: Package, device: str) -> str | None:
     """Find every function before any is timed. Returns why the device cannot be used, if so."""
     try:
         with _current(device):

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from flopwatch.errors import InputError
 from flopwatch.hat import elements
 from flopwatch.hat.header import Argument, Function
+from flopwatch.kernels.arrays import reach
 from flopwatch.results.units import quantity
 
 _DIMENSION = 128  # as in hatlib
@@ -110,10 +111,7 @@ def _reach(function: Function, index: int, values: Values) -> tuple[int, int] | 
     if argument.kind == "affine":
         if 0 in argument.shape:
             return 0, 0
-        ends = [
-            (n - 1) * stride for n, stride in zip(argument.shape, argument.strides, strict=True)
-        ]
-        low, high = sum(min(end, 0) for end in ends), sum(max(end, 0) for end in ends)
+        low, high = reach(argument.shape, argument.strides)
         return argument.offset + low, argument.offset + high + 1
     if argument.kind == "sized":
         assert argument.size

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from flopwatch.devices import cpu
 from flopwatch.devices.gpu import find_gpus, gpu_index
 from flopwatch.errors import InputError
-from flopwatch.hat.heat import Case, Heat, run_heat, survey
+from flopwatch.hat.heat import Case, Heat, load_functions, run_heat
 from flopwatch.hat.library import missing_extensions
 from flopwatch.hat.listing import race_titles
 from flopwatch.results.destination import Destination
@@ -37,8 +37,7 @@ class Meet:
         out: Destination | None = None,
     ) -> None:
         self._heats, self._package, self._repeat = heats, heats[0].package, repeat
-        limits = dict.fromkeys(cpu.THREAD_VARIABLES, str(threads or cpu.thread_count()))
-        self._worker = Worker(timeout, limits)
+        self._worker = Worker(timeout, cpu.thread_limits(threads))
         self._devices = dict.fromkeys(heat.cases[0].device for heat in heats)
         self._unusable: dict[str, str | None] = {}
         self._repeats: dict[str, list[Result]] = defaultdict(list)
@@ -63,7 +62,7 @@ class Meet:
         with self.saver:
             for _ in range(self._repeat):
                 with self._worker:
-                    self._survey()
+                    self._load()
                     for heat in self._heats:
                         on_start(heat)
                         for results in self._race(heat):
@@ -82,11 +81,13 @@ class Meet:
         names = (function.name for function in self._package.functions)
         return [self._merged[name] for name in names if name in self._merged]
 
-    def _survey(self) -> None:
+    def _load(self) -> None:
         for device in self._devices:
             try:
                 if not self._unusable.get(device):
-                    self._unusable[device] = self._worker.call(survey, self._package, device)
+                    self._unusable[device] = self._worker.call(
+                        load_functions, self._package, device
+                    )
             except WorkerLostError as loss:
                 raise InputError(f"{self._package.path}: loading its code {loss}.") from None
 

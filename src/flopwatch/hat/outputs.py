@@ -10,6 +10,7 @@ from flopwatch.hat import elements
 from flopwatch.hat.header import Function
 from flopwatch.hat.layout import Slot, Values, element_count
 from flopwatch.hat.sets import Sets
+from flopwatch.kernels.arrays import reach
 
 
 def scalars_after(function: Function, sets: Sets) -> Values:
@@ -62,7 +63,7 @@ def _shaped(span: np.ndarray, slot: Slot) -> np.ndarray:
     shape, strides = slot.argument.shape, slot.argument.strides
     if slot.argument.kind == "sized" or math.prod(shape) > span.size:  # the elements overlap
         return span
-    first = -sum(min(0, (n - 1) * stride) for n, stride in zip(shape, strides, strict=True))
+    first = -reach(shape, strides)[0]
     steps = [
         stride * span.itemsize if n > 1 else 0 for n, stride in zip(shape, strides, strict=True)
     ]

@@ -3,7 +3,6 @@
 import re
 from pathlib import Path
 
-from flopwatch.devices.cuda import EXTRA_REMEDY
 from flopwatch.errors import InputError, UnavailableError
 from flopwatch.files import read_text
 from flopwatch.hat.header import LARGEST_FILE_MB, Function, Package
@@ -27,11 +26,9 @@ def source_of(package: Package, function: Function) -> Path:
 
 def compile_provider(path: Path, place: str, target: str) -> bytes:
     """A cubin, with hatlib's options: C++17, fast math, and device code by default."""
-    try:
-        from cuda.core import Program, ProgramOptions
-        from cuda.pathfinder import find_nvidia_header_directory
-    except ImportError as error:
-        raise UnavailableError(f"cuda-core does not load ({error}); {EXTRA_REMEDY}") from None
+    nvrtc.require_compiler()
+    from cuda.pathfinder import find_nvidia_header_directory  # cuda-core depends on it
+
     text = _NO_LAUNCH + _LAUNCH.sub(
         lambda launch: "flopwatch_cannot_launch" + "\n" * launch[0].count("\n"),
         read_text(path, LARGEST_FILE_MB),
@@ -43,16 +40,8 @@ def compile_provider(path: Path, place: str, target: str) -> bytes:
     if stands_alone and (image := store.get("cubins", key)):
         return image
 
-    options = ProgramOptions(
-        name=path.name,
-        arch=target,
-        std="c++17",
-        include_path=[*folders, str(path.parent)],
-        device_as_default_execution_space=True,
-        use_fast_math=True,
-    )
     try:
-        image = bytes(Program(text, "c++", options).compile("cubin").code)
+        image, _report = nvrtc.compile_text(text, path, target, folders, use_fast_math=True)
     except Exception as error:  # noqa: BLE001 (cuda-core does not export its error's class)
         said = [line for line in str(error).splitlines() if re.search("error|fatal", line)]
         cause = (said or [str(error)])[0].strip()[:300]

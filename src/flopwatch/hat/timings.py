@@ -10,8 +10,6 @@ import numpy as np
 
 from flopwatch.errors import InputError
 from flopwatch.files import read_text, require_writable
-from flopwatch.hat.annotate import store_means
-from flopwatch.hat.header import Package
 from flopwatch.report.spreadsheet import write_rows
 from flopwatch.results.result import Result
 
@@ -47,12 +45,6 @@ def _timing(result: Result, scale: float) -> Timing:
 
 
 _HEADING = write_rows([[field.name for field in dataclasses.fields(Timing)]])
-
-
-def store_in_header(package: Package, results: Iterable[Result]) -> None:
-    keys = {function.name: function.key for function in package.functions}
-    if means := {keys[each.function_name]: float(each.mean) for each in timings_of(results)}:
-        store_means(package.path, means)
 
 
 def _earlier(path: Path) -> str:

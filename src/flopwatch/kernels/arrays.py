@@ -1,6 +1,7 @@
 """PyTorch and CuPy arrays as our GPU kernels see them: an address, a layout and a stream."""
 
 import sys
+from collections.abc import Sequence
 from types import SimpleNamespace
 from typing import Any, NamedTuple
 
@@ -60,11 +61,16 @@ def empty_like(array: Any, shape: tuple[int, ...]) -> Any:
         return sys.modules["cupy"].empty(shape, array.dtype)
 
 
+def reach(shape: Sequence[int], strides: Sequence[int]) -> tuple[int, int]:
+    """The lowest and the highest offset of an element, in the strides' unit. No axis is empty."""
+    ends = [(n - 1) * stride for n, stride in zip(shape, strides, strict=True)]
+    return sum(min(end, 0) for end in ends), sum(max(end, 0) for end in ends)
+
+
 def extent(array: View) -> tuple[int, int]:
     """The first byte that an array touches and the one after its last, from its address."""
-    reaches = [(n - 1) * stride for n, stride in zip(array.shape, array.strides, strict=True)]
-    low, high = sum(min(r, 0) for r in reaches), sum(max(r, 0) for r in reaches) + 1
-    return low * array.itemsize, high * array.itemsize
+    low, high = reach(array.shape, array.strides)
+    return low * array.itemsize, (high + 1) * array.itemsize
 
 
 def share_memory(first: View, second: View) -> bool:

@@ -4,8 +4,10 @@ import functools
 import hashlib
 import io
 import threading
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from flopwatch.devices.cuda import EXTRA_REMEDY, check
 from flopwatch.errors import UnavailableError
@@ -45,29 +47,41 @@ def version() -> str:
 
 @functools.cache
 def fingerprint(folder: str) -> str:
-    """A hash of a folder's CUDA sources: what is built or tuned from them goes stale with it."""
-    files = sorted((HERE / folder).glob("*.cu*"))
+    """A hash of a folder's kernels: what is built or tuned from them goes stale with it."""
+    files = sorted(f for f in (HERE / folder).iterdir() if f.suffix in {".cu", ".cuh", ".c", ".h"})
     return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()
 
 
 def compile_source(source: Source, target: str) -> tuple[bytes, str]:
     """The cubin, and the compiler's report of warnings, registers and spills."""
+    path = HERE / source.file
+    return compile_text(source.text(), path, target, ptxas_options=["-v"])
+
+
+def require_compiler() -> Any:
     try:
         with _importing:
             from cuda.core import Program, ProgramOptions
     except ImportError as error:
         raise UnavailableError(f"cuda-core does not load ({error}); {EXTRA_REMEDY}") from None
-    path = HERE / source.file
-    options = ProgramOptions(
+    return Program, ProgramOptions
+
+
+def compile_text(
+    text: str, path: Path, target: str, folders: Sequence[str] = (), **more: Any
+) -> tuple[bytes, str]:
+    """As `compile_source`, for text that stands for the file `path`. `folders` have headers."""
+    program, program_options = require_compiler()
+    options = program_options(
         name=path.name,
         arch=target,
         std="c++17",
-        include_path=str(path.parent),
+        include_path=[*folders, str(path.parent)],
         device_as_default_execution_space=True,
-        ptxas_options=["-v"],
+        **more,
     )
     log = io.StringIO()
-    built = Program(source.text(), "c++", options).compile("cubin", logs=log)
+    built = program(text, "c++", options).compile("cubin", logs=log)
     return bytes(built.code), log.getvalue()
 
 

@@ -57,6 +57,10 @@ class Drawing:
     figure: Figure
     hints: list[tuple[Axes, float, float, str]] = field(default_factory=list)
     """What to say when the pointer rests on a place."""
+    name: Sequence[object] = ()
+    """What sets its file apart, if `--plots` writes one."""
+    finding: str = ""
+    """A line for under the title in that file."""
 
     def points(self, axes: Axes, points: Sequence[tuple[float, float, str]], **style: Any) -> None:
         """Plot points, each with its hint."""
@@ -76,6 +80,22 @@ class Drawing:
 
 def new_figure(height: float) -> Figure:
     return Figure(figsize=(WIDTH, height), layout="constrained")
+
+
+def wide_figure(height: float = 4.6) -> tuple[Figure, Axes]:
+    """For a chart with guide lines of its own, which a grid would hide."""
+    figure = Figure(figsize=(9, height), layout="constrained")
+    axes = figure.subplots()
+    axes.grid(visible=False)
+    axes.spines[["top", "right"]].set_visible(False)
+    return figure, axes
+
+
+def guide(axes: Axes, place: float, label: str) -> None:
+    """A dotted upright line."""
+    axes.axvline(place, color="#999999", linewidth=0.6, linestyle=":", zorder=0)
+    where = axes.get_xaxis_transform()
+    axes.text(place, 0.01, f" {literal(label)}", transform=where, fontsize=7, color="#555555")
 
 
 def styles(names: Iterable[str]) -> dict[str, dict[str, Any]]:

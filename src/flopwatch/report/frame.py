@@ -4,6 +4,7 @@ A page is sections of blocks. All text is escaped here, so callers pass it as it
 """
 
 import functools
+import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from importlib.resources import files
@@ -110,13 +111,11 @@ def _text(value: Any) -> Any:
 
 def _kinds(blocks: Sequence[Block]) -> list[tuple[str, list[Block]]]:
     """Runs of blocks of one kind."""
-    runs: list[tuple[str, list[Block]]] = []
-    for block in blocks:
-        kind = "text" if isinstance(block, str) else type(block).__name__.lower()
-        if not runs or runs[-1][0] != kind:
-            runs.append((kind, []))
-        runs[-1][1].append(block)
-    return runs
+
+    def kind(block: Block) -> str:
+        return "text" if isinstance(block, str) else type(block).__name__.lower()
+
+    return [(name, [*run]) for name, run in itertools.groupby(blocks, kind)]
 
 
 def _rows(table: Table) -> Markup:

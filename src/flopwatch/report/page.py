@@ -1,11 +1,8 @@
 """The HTML report."""
 
-import dataclasses
 import itertools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
-
-from matplotlib.figure import Figure
 
 from flopwatch.report import findings, frame
 from flopwatch.report.change_charts import trend_charts
@@ -16,7 +13,9 @@ from flopwatch.report.history import Source, history_tables, newest_results
 from flopwatch.report.machine import machine_facts
 from flopwatch.report.rate_charts import bar_charts, gemm_charts
 from flopwatch.report.roofline import rooflines, unplaced
-from flopwatch.report.sweep_plots import sweep_figures
+from flopwatch.report.staircase_charts import staircases
+from flopwatch.report.sweep_charts import sweeps
+from flopwatch.report.timeline_charts import timelines
 from flopwatch.results.result import Result
 from flopwatch.results.run import Run
 from flopwatch.results.tabulate import tabulate
@@ -48,8 +47,8 @@ def report_page(sources: Sequence[Source]) -> str:
         Section("History", [*charts(trend_charts(sources)), *history_tables(sources)]),
         Section("Roofline", [*drawn(rooflines), *unplaced(results)]),
         Section("GEMM", drawn(gemm_charts)),
-        Section("Bandwidth and sweeps", drawn(_sweeps)),
-        Section("SM timelines", drawn(_timelines, most=_MOST_TIMELINES)),
+        Section("Bandwidth and sweeps", drawn(staircases, sweeps)),
+        Section("SM timelines", drawn(timelines, most=_MOST_TIMELINES)),
         Section("Rates and times", drawn(bar_charts)),
         Section("Samples and sensors", drawn(distributions, telemetry_charts)),
         Section("Warnings", [notice for notice in notices if notice.mood != "bad"]),
@@ -83,21 +82,3 @@ def _machine_cards(run: Run) -> Iterator[Card]:
         known = {name: value for name, value in facts.items() if not value.startswith("unknown")}
         if known or not title.endswith("unknown"):
             yield Card(title, known)
-
-
-def _sweeps(results: Sequence[Result], machine: Mapping[str, Any]) -> Iterator[Drawing]:
-    plain = [dataclasses.replace(r, timeline=None) if r.timeline else r for r in results]
-    return (_untitled(*picture[1:]) for picture in sweep_figures(plain, machine))
-
-
-def _timelines(results: Sequence[Result], machine: Mapping[str, Any]) -> Iterator[Drawing]:
-    for result in results:
-        pictures = sweep_figures([result], machine) if result.timeline else ()
-        yield from (_untitled(*each[1:]) for each in pictures if each[0].startswith("timeline"))
-
-
-def _untitled(title: str, how_to_read: str, figure: Figure) -> Drawing:
-    """The page sets the title itself, and our grid would hide the figure's own guide lines."""
-    figure.axes[0].set_title("", loc="left")
-    figure.axes[0].grid(False)
-    return Drawing(title, how_to_read, figure)

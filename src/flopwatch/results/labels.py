@@ -1,6 +1,6 @@
 """Naming results and devices in tables and messages."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from flopwatch.results.result import Result
@@ -24,6 +24,16 @@ def short_labels(results: Sequence[Result]) -> list[str]:
     keys = dict.fromkeys(key for fact in facts for key in fact)
     telling = [key for key in keys if len({fact.get(key) for fact in facts}) > 1]
     return [" ".join(fact[key] for key in telling if key in fact) or fact["name"] for fact in facts]
+
+
+def split_params(
+    results: Sequence[Result], shown: Callable[[Any], str]
+) -> tuple[list[str], list[str]]:
+    """The params that need a column, at least one, and words for those that are all the same."""
+    keys = dict.fromkeys(key for result in results for key in result.params)
+    values = {key: {shown(result.params.get(key)) for result in results} for key in keys}
+    varying = [key for key, seen in values.items() if len(seen) > 1] or list(values)[:1]
+    return varying, [f"{key} {min(seen)}" for key, seen in values.items() if key not in varying]
 
 
 def device_facts(device: str, machine: Mapping[str, Any]) -> dict[str, Any]:

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from flopwatch.results import notes, units
+from flopwatch.results.labels import split_params
 from flopwatch.results.result import Result
 from flopwatch.results.table import Column, Table
 
@@ -17,11 +18,7 @@ def lineup_table(results: Sequence[Result], where: str) -> Table:
     for result in results:
         cases[result.key[-1]][result.backend] = result
     backends = list(dict.fromkeys(result.backend for result in results))
-    values = {
-        key: {_shown(r.params.get(key)) for r in results} for r in results for key in r.params
-    }
-    keys = [key for key, seen in values.items() if len(seen) > 1] or list(values)[:1]
-    fixed = [f"{key} {min(seen)}" for key, seen in values.items() if key not in keys]
+    keys, fixed = split_params(results, _shown)
     scale, letter = units.prefix(max(result.rate or 0 for result in results))
     unit = next((result.unit for result in results if result.unit), None)
     if unit == "B/s":

@@ -1,12 +1,11 @@
 """How much longer a case takes in one run than in another, and how sure that is."""
 
-import functools
 import math
 from statistics import NormalDist, fmean
 
 from flopwatch.results.repeats import process_medians
-from flopwatch.results.result import Result
-from flopwatch.results.statistics import Interval, hull
+from flopwatch.results.result import GPU_TIMERS, Result
+from flopwatch.results.statistics import Interval, hull, student_point
 
 RISK = 0.05
 """The chance that any interval of a comparison misses the truth."""
@@ -16,7 +15,6 @@ CPU_SCATTER, GPU_SCATTER = 0.1, 0.02
 """The standard deviation between processes that is assumed where it was not measured."""
 _ENOUGH_PROCESSES = 5
 _LEAST_SCATTER = 0.002  # a timer's ticks can make several medians exactly equal
-_MOST_FREEDOM = 200
 
 
 def time_change(old: Result, new: Result, cases: int) -> tuple[float, Interval]:
@@ -45,7 +43,7 @@ def _reach(old: Result, new: Result, logs: list[list[float]], risk: float, least
     seen = [_scatter(own) for own in logs]
     variances, doubt = [], 0.0
     for result, own, scatter in zip((old, new), logs, seen, strict=True):
-        assumed = GPU_SCATTER if result.timer in ("cupti", "events") else CPU_SCATTER
+        assumed = GPU_SCATTER if result.timer in GPU_TIMERS else CPU_SCATTER
         if len(own) >= FEWEST_PROCESSES:
             freedom, lent = len(own) - 1, max(least - len(own), 0)
             blend = (freedom * scatter**2 + lent * max(assumed, scatter) ** 2) / (freedom + lent)
@@ -56,7 +54,7 @@ def _reach(old: Result, new: Result, logs: list[list[float]], risk: float, least
             variances.append((max(assumed, *seen) ** 2 + within**2) / len(own))
     variance = sum(variances)
     if doubt:
-        factor = student_point(risk, min(int(variance**2 / doubt + 1e-9), _MOST_FREEDOM))
+        factor = student_point(risk, int(variance**2 / doubt + 1e-9))
     else:
         factor = NormalDist().inv_cdf(1 - risk / 2)
     return min(factor * math.sqrt(variance), 100)
@@ -66,24 +64,3 @@ def _scatter(values: list[float]) -> float:
     """The standard deviation. The standard library's is exact, and many times slower."""
     mean = fmean(values)
     return math.sqrt(sum((value - mean) ** 2 for value in values) / max(len(values) - 1, 1))
-
-
-@functools.cache
-def student_point(risk: float, freedom: int) -> float:
-    """The value that Student's t exceeds, in either direction, with the chance `risk`."""
-    low, high = 0.0, math.pi / 2
-    for _ in range(60):
-        angle = (low + high) / 2
-        low, high = (angle, high) if 1 - _within(angle, freedom) > risk else (low, angle)
-    return math.sqrt(freedom) * math.tan(high)
-
-
-def _within(angle: float, freedom: int) -> float:
-    """The chance that |t| < sqrt(freedom) * tan(angle): a finite series in the cosine."""
-    odd, cosine = freedom % 2, math.cos(angle)
-    total, term = 0.0, cosine if odd else 1.0
-    for power in range(odd, freedom - 1, 2):
-        total += term
-        term *= cosine**2 * (power + 1) / (power + 2)
-    total *= math.sin(angle)
-    return 2 / math.pi * (angle + total) if odd else total

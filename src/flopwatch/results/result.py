@@ -11,6 +11,7 @@ from flopwatch.results import statistics
 if TYPE_CHECKING:
     from flopwatch.results.run import Run
 
+GPU_TIMERS = ("cupti", "events")
 FIGURES = ("seconds", "interval", "rate", "wall_seconds", "limit", "sustained")
 """The fields that only a result that is ok has."""
 

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from flopwatch.results import notes, units
+from flopwatch.results.labels import split_params
 from flopwatch.results.result import Result
 from flopwatch.results.table import Column, Table
 from flopwatch.results.verdict import MARGIN, time_ratio
@@ -26,11 +27,7 @@ def search_table(results: Sequence[Result], where: str, *, details: bool) -> Tab
     shown = ranked if details or any(r.timeline for r in ranked) else ranked[:_ROWS]
     shown = sorted(shown + [r for r in baselines if r.ok], key=lambda r: r.seconds or 0)
 
-    values = (
-        {key: {str(r.params.get(key)) for r in tried} for key in tried[0].params} if tried else {}
-    )
-    keys = [key for key, seen in values.items() if len(seen) > 1] or list(values)[:1]
-    fixed = [f"{key} {min(seen)}" for key, seen in values.items() if key not in keys]
+    keys, fixed = split_params(tried, str)
 
     def config(result: Result) -> list[str]:
         if result.backend == "driver":

@@ -1,4 +1,4 @@
-"""Medians and their 95% intervals."""
+"""Medians, and intervals for them."""
 
 import functools
 import math
@@ -7,21 +7,35 @@ from statistics import fmean, median, stdev
 
 Interval = tuple[float, float]
 
-_STUDENT = (12.706, 4.303, 3.182, 2.776, 2.571, 2.447, 2.365, 2.306, 2.262, 2.228)
+_MOST_FREEDOM = 200
 _FEWEST_FOR_RANKS = 6  # the range of five values holds the median only 94% of the time
 
 
-def student(freedom: int) -> float:
-    """The two-sided 95% point of Student's t."""
-    if freedom <= len(_STUDENT):
-        return _STUDENT[freedom - 1]
-    return 1.960 + 2.373 / freedom + 3.05 / freedom**2
+@functools.cache
+def student_point(risk: float, freedom: int) -> float:
+    """The value that Student's t exceeds, in either direction, with the chance `risk`."""
+    freedom, low, high = min(freedom, _MOST_FREEDOM), 0.0, math.pi / 2
+    for _ in range(60):
+        angle = (low + high) / 2
+        low, high = (angle, high) if 1 - _within(angle, freedom) > risk else (low, angle)
+    return math.sqrt(freedom) * math.tan(high)
+
+
+def _within(angle: float, freedom: int) -> float:
+    """The chance that |t| < sqrt(freedom) * tan(angle): a finite series in the cosine."""
+    odd, cosine = freedom % 2, math.cos(angle)
+    total, term = 0.0, cosine if odd else 1.0
+    for power in range(odd, freedom - 1, 2):
+        total += term
+        term *= cosine**2 * (power + 1) / (power + 2)
+    total *= math.sin(angle)
+    return 2 / math.pi * (angle + total) if odd else total
 
 
 def mean_interval(values: Sequence[float]) -> Interval:
     """Student's interval for the geometric mean of two or more positive values."""
     logs = [math.log(value) for value in values]
-    reach = student(len(logs) - 1) * stdev(logs) / math.sqrt(len(logs))
+    reach = student_point(0.05, len(logs) - 1) * stdev(logs) / math.sqrt(len(logs))
     return math.exp(fmean(logs) - reach), math.exp(fmean(logs) + reach)
 
 

@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 
@@ -48,8 +48,14 @@ def lanes(timeline: Mapping[str, Any]) -> dict[int, list[list[int]]]:
 
 
 def _busy(timeline: Mapping[str, Any], blocks: list[int]) -> float:
-    total = reached = 0.0
-    for start, end in sorted((timeline["start"][b], timeline["end"][b]) for b in blocks):
+    return covered(sorted((timeline["start"][b], timeline["end"][b]) for b in blocks))
+
+
+def covered(spans: Iterable[tuple[float, float]]) -> float:
+    """The time during which at least one was running, of spans in order of their starts."""
+    total: float = 0  # integers stay exact
+    reached: float = 0
+    for start, end in spans:
         total += max(0, end - max(start, reached))
         reached = max(reached, end)
     return total

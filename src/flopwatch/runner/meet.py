@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import FIRST_EXCEPTION, Future, ThreadPoolExecutor, wait
 from typing import Any
 
-from flopwatch.devices.cpu import THREAD_VARIABLES, thread_count
+from flopwatch.devices.cpu import thread_count, thread_limits
 from flopwatch.devices.gpu import gpu, gpu_index
 from flopwatch.devices.nvml import nvml
 from flopwatch.devices.placement import cpus_near, showing_only
@@ -79,8 +79,7 @@ class Meet:
         return list(groups.values())
 
     def _thread_limits(self, workers: int) -> dict[str, str]:
-        threads = self._threads or max(1, thread_count() // workers)
-        return dict.fromkeys(THREAD_VARIABLES, str(threads))
+        return thread_limits(self._threads or max(1, thread_count() // workers))
 
     def _runs_alone(self, heat: Heat) -> bool:
         """A copy between two cards needs both to itself."""

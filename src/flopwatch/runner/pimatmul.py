@@ -16,9 +16,9 @@ from flopwatch.backends import all_backends
 from flopwatch.backends._base import Backend, Gemm, Stored
 from flopwatch.checking.bench import Bench
 from flopwatch.checking.product import ProductJudge
-from flopwatch.devices.cpu import THREAD_VARIABLES, free_memory, thread_count
+from flopwatch.devices.cpu import free_memory, thread_limits
 from flopwatch.devices.gpu import find_gpus
-from flopwatch.errors import FailedError, InputError, UnavailableError
+from flopwatch.errors import WRONG, FailedError, InputError, UnavailableError
 from flopwatch.results.units import quantity
 from flopwatch.runner.worker import Pulse, Worker, WorkerLostError
 from flopwatch.timing.subject import Clock, collector_paused
@@ -78,8 +78,7 @@ def run_indicator(settings: Settings, *, legacy: bool, timeout: float) -> dict[s
         raise InputError(
             f"{library.name} is not installed; {library.remedy}, or choose another --backend."
         )
-    threads = dict.fromkeys(THREAD_VARIABLES, str(thread_count()))
-    with Worker(max(timeout, library.patience), threads) as worker:
+    with Worker(max(timeout, library.patience), thread_limits()) as worker:
         try:
             seconds, fault, build = worker.call(_measure, settings)
         except WorkerLostError as loss:
@@ -219,4 +218,4 @@ def _fault(bench: Bench, a: Stored, b: Stored, product: np.ndarray) -> str | Non
     # Integers wrap, which keeps C x = A (B x) exact. With odd x, any one wrong element shows.
     x = (np.random.default_rng(0).integers(2**62, size=(len(product), 4)) | 1).astype(a.dtype)
     right = np.array_equal(product @ x, a.array @ (b.array @ x))
-    return None if right else "wrong answer: the integer product is not exact"
+    return None if right else f"{WRONG}: the integer product is not exact"

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple, Protocol
 
 from flopwatch.errors import FlopwatchError, UnavailableError
+from flopwatch.results.timeline import covered
 from flopwatch.timing.device import Gate, GatedWatch
 from flopwatch.timing.subject import Subject
 
@@ -118,13 +119,8 @@ def span(activities: Sequence[Activity]) -> int:
     return max(activity.end for activity in activities) - activities[0].start
 
 
-def union(activities: Sequence[Activity]) -> int:
-    """The time during which at least one was running."""
-    total = reached = 0
-    for start, end, *_ in activities:
-        total += max(0, end - max(start, reached))
-        reached = max(reached, end)
-    return total
+def union(activities: Sequence[Activity]) -> float:
+    return covered((activity.start, activity.end) for activity in activities)
 
 
 class CuptiWatch(GatedWatch):

@@ -9,8 +9,8 @@ import numpy as np
 
 from flopwatch.backends import all_backends
 from flopwatch.backends._base import Stored
-from flopwatch.checking.bench import Bench
-from flopwatch.checking.bounds import Judgement
+from flopwatch.checking.bench import Bench, on_host
+from flopwatch.checking.bounds import Judgement, wrong
 from flopwatch.errors import UnavailableError
 from flopwatch.kernels.arrays import view
 from flopwatch.kernels.crypto import calls
@@ -22,14 +22,6 @@ _PIECE = 2**24  # bytes on the host at once
 _MOST_FOR_HASHLIB = 2**22  # about five seconds
 _HASHLIB_NOTE = "a Python loop over hashlib, on one thread, since short messages hold the GIL."
 _GIL_NOTE = "on one core at a time, since cryptography before 50 holds the GIL; upgrade it."
-
-
-def on_host(array: Any) -> np.ndarray:
-    return array if isinstance(array, np.ndarray) else np.asarray(array.get())
-
-
-def wrong(fault: str) -> Judgement:
-    return Judgement(None, f"wrong answer: {fault}")
 
 
 class CryptoWorkload(Workload):

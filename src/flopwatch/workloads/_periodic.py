@@ -6,7 +6,7 @@ from typing import Any
 
 from flopwatch.backends._base import Stored
 from flopwatch.checking.bench import Bench
-from flopwatch.checking.bounds import Judgement
+from flopwatch.checking.bounds import Judgement, wrong
 
 # Primes, so that no kernel's stride keeps in step with the data.
 _CPU_PERIOD, _GPU_PERIOD = 131_071, 16_777_213
@@ -39,9 +39,7 @@ def judge(answer: Any, block: Any, bench: Bench, allowed: float) -> Judgement:
             if not float(off.max()) <= allowed:
                 place = int((~(off <= allowed)).argmax())
                 got, right = part[place].item(), expected[place].item()
-                return Judgement(
-                    None, f"wrong answer: element {start + place} is {got:.7g}, not {right:.7g}"
-                )
+                return wrong(f"element {start + place} is {got:.7g}, not {right:.7g}")
             off_squares += float(off.dot(off))
         start += part.size
     if not off_squares:

@@ -11,7 +11,7 @@ import psutil
 from flopwatch.backends import all_backends
 from flopwatch.backends._base import SCALAR, Stored
 from flopwatch.checking.bench import Bench, itemsize
-from flopwatch.checking.bounds import Judgement
+from flopwatch.checking.bounds import Judgement, wrong
 from flopwatch.devices import cpu
 from flopwatch.devices.gpu import gpu, gpu_index
 from flopwatch.devices.nvml import nvml
@@ -159,12 +159,12 @@ class Memory(Workload):
             array, shape = answer[0].array, data.outputs[0].array.shape
             if array.shape != shape or answer[0].dtype != dtype:
                 found = f"{answer[0].dtype} {array.shape}"
-                return Judgement(None, f"wrong answer: it is {found}, not {dtype} {shape}")
+                return wrong(f"it is {found}, not {dtype} {shape}")
             if kernel not in REDUCTIONS:
                 return _periodic.judge(array, block, bench, allowed)
             if abs(float(array) - right) <= allowed:
                 return Judgement(abs(float(array) / right - 1) if right else None)
-            return Judgement(None, f"wrong answer: the sum is {float(array):.7g}, not {right:.7g}")
+            return wrong(f"the sum is {float(array):.7g}, not {right:.7g}")
 
         return judge
 

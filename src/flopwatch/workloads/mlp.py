@@ -11,11 +11,10 @@ import numpy as np
 
 from flopwatch.backends import all_backends
 from flopwatch.backends._base import Stored
-from flopwatch.checking.bench import Bench
-from flopwatch.checking.bounds import Judgement, Tally, shortfall, tolerance
+from flopwatch.checking.bench import Bench, on_host
+from flopwatch.checking.bounds import Judgement, Tally, tolerance, wrong
 from flopwatch.errors import InputError, UnavailableError
 from flopwatch.workloads._base import Contender, Count, Data, Layout, Options, Params, Workload
-from flopwatch.workloads._crypto import on_host, wrong
 
 _WIDTHS, _BATCH, _DTYPE = "784-256-128-10", 64, "float32"
 
@@ -123,10 +122,10 @@ class MlpWorkload(Workload):
             tally = Tally(np, tolerance(_DTYPE), typical)
             with np.errstate(all="ignore"):
                 tally.add(got, expected)
-            faults = [shortfall(tally, _DTYPE)] if tally.too_coarse else []
-            if miss := tally.worst:
-                faults.append(f"y{list(miss.index)} is {miss.got:.6g}, not {miss.expected:.6g}")
-            return Judgement(tally.error, f"wrong answer: {'; '.join(faults)}" if faults else None)
+            return tally.judgement(
+                _DTYPE,
+                lambda miss: f"y{list(miss.index)} is {miss.got:.6g}, not {miss.expected:.6g}",
+            )
 
         return compare
 

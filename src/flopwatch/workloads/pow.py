@@ -7,14 +7,14 @@ from collections.abc import Callable, Iterable, Sequence
 import numpy as np
 
 from flopwatch.backends._base import Stored
-from flopwatch.checking.bench import Bench
-from flopwatch.checking.bounds import Judgement
+from flopwatch.checking.bench import Bench, on_host
+from flopwatch.checking.bounds import Judgement, wrong
 from flopwatch.errors import InputError
 from flopwatch.kernels.arrays import view
 from flopwatch.kernels.crypto import nonces
 from flopwatch.kernels.crypto.nonces import Search
 from flopwatch.workloads._base import Count, Data, Layout, Options, Params
-from flopwatch.workloads._crypto import RIGHT, HashWorkload, on_host, wrong
+from flopwatch.workloads._crypto import RIGHT, HashWorkload
 
 _EXPECTED_HITS = 2**14  # at most; enough to show lost work, and few enough to check each one
 _WINDOWS, _WINDOW = 64, 2**10

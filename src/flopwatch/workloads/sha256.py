@@ -6,13 +6,13 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from flopwatch.backends._base import Stored
-from flopwatch.checking.bench import Bench
-from flopwatch.checking.bounds import Judgement
+from flopwatch.checking.bench import Bench, on_host
+from flopwatch.checking.bounds import Judgement, wrong
 from flopwatch.errors import InputError
 from flopwatch.kernels.arrays import view
 from flopwatch.kernels.crypto import hashing
 from flopwatch.workloads._base import Count, Data, Layout, Options, Params
-from flopwatch.workloads._crypto import RIGHT, HashWorkload, on_host, wrong
+from flopwatch.workloads._crypto import RIGHT, HashWorkload
 
 _CPU_BLOCKS, _GPU_BLOCKS = 2**18, 2**22  # in a default batch
 _LARGEST_DEFAULT = 2**30  # bytes

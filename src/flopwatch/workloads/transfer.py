@@ -25,7 +25,7 @@ class _Copy:
     """One end is the heat's GPU. The far end is a buffer on the host or on another GPU."""
 
     def __init__(self, params: Params, device: str, data: Data) -> None:
-        self._cupy = cupy = all_backends()["cupy"].lib
+        cupy = all_backends()["cupy"].lib
         self._index, self._out = gpu_index(device) or 0, data.outputs[0].array
         source, size = data.inputs[0].array, params["size"]
         self._inward = params["direction"] == "host to device"

@@ -16,7 +16,7 @@ from flopwatch.pytest_plugin.compat.profile import Rows, profiled
 from flopwatch.pytest_plugin.compat.record import Record, Stats
 from flopwatch.pytest_plugin.compat.rounds import Call, sample_call, undisturbed
 from flopwatch.pytest_plugin.compat.settings import Settings
-from flopwatch.results.result import Result
+from flopwatch.results.result import GPU_TIMERS, Result
 from flopwatch.runner.locate import drain_gpus
 
 Function = Callable[..., Any]
@@ -151,7 +151,7 @@ class BenchmarkFixture:
                 "Ask for more rounds.",
             )
         options = self._settings.as_options()
-        if result.timer in {"cupti", "events"}:
+        if result.timer in GPU_TIMERS:
             options["timer"] = result.timer
         elif result.timer != "host":
             result.wall_seconds = None  # another clock may not count the waiting
@@ -184,7 +184,7 @@ class BenchmarkFixture:
                 "calling a generator or a coroutine function does none of its work, so none was "
                 "timed. Wrap it in a function that runs it."
             )
-        if self._settings.timer is not time.perf_counter and result.timer in {"cupti", "events"}:
+        if self._settings.timer is not time.perf_counter and result.timer in GPU_TIMERS:
             notes.append("the timer option has no effect on GPU work, which the GPU's clock times.")
         return notes
 

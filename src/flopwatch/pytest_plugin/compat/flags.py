@@ -9,7 +9,17 @@ from typing import Any, NamedTuple
 import pytest
 
 PREFIX = "--benchmark-"
-_LIMIT = re.compile(r"(min|max|mean|median|stddev|iqr):(\d*\.?\d+(?:[eE][-+]?\d+)?)(%?)")
+COMPARED = ("min", "max", "mean", "median", "stddev", "iqr")
+DEFAULTS: dict[str, Any] = {
+    "min-rounds": 5,
+    "max-time": 1.0,
+    "min-time": 5e-6,
+    "confidence": 0.99,
+    "calibration-precision": 10,
+    "warmup-iterations": 100000,
+    "cprofile-top": 25,
+}
+_LIMIT = re.compile(rf"({'|'.join(COMPARED)}):(\d*\.?\d+(?:[eE][-+]?\d+)?)(%?)")
 
 
 class Limit(NamedTuple):
@@ -87,18 +97,18 @@ _WORKING: dict[str, tuple[str, dict[str, Any]]] = {
     "skip": ("Skip the tests with the benchmark fixture.", _ON),
     "disable": ("Call each function once, and time nothing.", _ON),
     "enable": ("Undo --benchmark-disable.", _ON),
-    "min-rounds": ("Take at least this many samples.", {"type": count, "default": 5}),
-    "max-time": ("Sample for this many seconds.", {"type": seconds, "default": 1.0}),
-    "min-time": ("The least seconds in one sample.", {"type": seconds, "default": 5e-6}),
+    "min-rounds": ("Take at least this many samples.", {"type": count}),
+    "max-time": ("Sample for this many seconds.", {"type": seconds}),
+    "min-time": ("The least seconds in one sample.", {"type": seconds}),
     "precision": ("Sample until the mean is known to this fraction.", {"type": fraction}),
-    "confidence": ("The level for --benchmark-precision.", {"type": fraction, "default": 0.99}),
-    "calibration-precision": ("The least clock steps in one sample.", {"type": int, "default": 10}),
+    "confidence": ("The level for --benchmark-precision.", {"type": fraction}),
+    "calibration-precision": ("The least clock steps in one sample.", {"type": int}),
     "timer": ("The clock for CPU work, as module.function.", {"default": "time.perf_counter"}),
     "warmup": ("Warm up for longer: on or off.", {**_MAYBE, "type": _switch, "default": False}),
-    "warmup-iterations": ("The most calls in that warm-up.", {"type": int, "default": 100000}),
+    "warmup-iterations": ("The most calls in that warm-up.", {"type": int}),
     "disable-gc": ("Pause the garbage collector while timing.", _ON),
     "cprofile": ("Profile one more call, sorted by this column.", {"choices": PROFILE_COLUMNS}),
-    "cprofile-top": ("The rows of that profile to keep.", {"type": int, "default": 25}),
+    "cprofile-top": ("The rows of that profile to keep.", {"type": int}),
     "save": ("Store the run under this name.", {"type": _file_name}),
     "autosave": ("Store the run under its commit and time.", _ON),
     "save-data": ("Store the samples too.", _ON),
@@ -120,9 +130,10 @@ _IDLE: dict[str, dict[str, Any]] = {
 
 def _declarations() -> dict[str, dict[str, Any]]:
     idle = {name: ("No effect under --flopwatch.", form) for name, form in _IDLE.items()}
-    return {
-        PREFIX + name: {"help": text, **form} for name, (text, form) in (_WORKING | idle).items()
-    }
+    declared = {name: {"help": text, **form} for name, (text, form) in (_WORKING | idle).items()}
+    for name, default in DEFAULTS.items():
+        declared[name]["default"] = default
+    return {PREFIX + name: form for name, form in declared.items()}
 
 
 def register_missing(parser: pytest.Parser) -> None:

@@ -29,19 +29,19 @@ _READERS: dict[str, Callable[[Any], Any]] = {
 
 @dataclass(frozen=True)
 class Settings:
-    min_rounds: int = 5
-    max_time: float = 1.0
-    min_time: float = 5e-6
+    min_rounds: int = flags.DEFAULTS["min-rounds"]
+    max_time: float = flags.DEFAULTS["max-time"]
+    min_time: float = flags.DEFAULTS["min-time"]
     precision: float | None = None
-    confidence: float | None = 0.99
-    calibration_precision: int = 10
+    confidence: float | None = flags.DEFAULTS["confidence"]
+    calibration_precision: int = flags.DEFAULTS["calibration-precision"]
     warmup: bool = False
-    warmup_iterations: int = 100000
+    warmup_iterations: int = flags.DEFAULTS["warmup-iterations"]
     disable_gc: bool = False
     cprofile: str | None = None
     timer: Callable[[], float] = time.perf_counter
     group: Any = None
-    cprofile_top: int = 25
+    cprofile_top: int = flags.DEFAULTS["cprofile-top"]
     use_all_time: bool = False
     """Whoever sets `max_time` gets all of it. Otherwise sampling ends once the median is known."""
 

@@ -11,10 +11,10 @@ from typing import Any
 
 from flopwatch.errors import InputError
 from flopwatch.files import read_text, require_writable, write_atomically
+from flopwatch.pytest_plugin.compat.flags import COMPARED
 
 _LARGEST_FILE_MB = 512
 _NUMBERED = re.compile(r"(\d{4,})_")
-_COMPARED = ("min", "max", "mean", "median", "stddev", "iqr")
 
 
 @dataclass(frozen=True)
@@ -84,7 +84,7 @@ def _read(path: Path) -> Baseline:
     try:
         document = json.loads(text)
         benchmarks = {entry["fullname"]: entry for entry in document["benchmarks"]}
-        figures = [entry["stats"][name] for entry in benchmarks.values() for name in _COMPARED]
+        figures = [entry["stats"][name] for entry in benchmarks.values() for name in COMPARED]
         usable = all(0 <= figure < math.inf for figure in figures)
     except (ValueError, RecursionError, KeyError, TypeError):
         usable = False

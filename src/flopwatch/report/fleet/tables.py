@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from statistics import median
 
+from flopwatch.errors import WRONG
 from flopwatch.results.fleet.hosts import fold_hosts
 from flopwatch.results.fleet.reading import Device
 from flopwatch.results.fleet.survey import Survey
@@ -16,7 +17,7 @@ _NUMBERS = {"behind", "devices", "cases", "scatter", "bar", "median", "of refere
 
 def is_wrong(reason: str) -> bool:
     """A wrong answer, and not a crash, a hang or an exception."""
-    return "wrong answer" in reason
+    return WRONG in reason
 
 
 def verdict(survey: Survey) -> str:

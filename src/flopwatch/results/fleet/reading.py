@@ -8,14 +8,16 @@ import signal
 import sys
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
+from statistics import median_low
 from typing import Any, NamedTuple
 
 from flopwatch.errors import InputError
 from flopwatch.results.acceptance import card_faults
-from flopwatch.results.cases import case_label
+from flopwatch.results.cases import case_label, is_trial
 from flopwatch.results.destination import OUR_NAME
+from flopwatch.results.labels import device_facts
 from flopwatch.results.result import Result
 from flopwatch.results.run import load
 
@@ -169,7 +171,7 @@ def read_sheet(path: Path) -> Sheet:
     host = str(machine.get("node") or machine.get("host") or path.stem)
     by_device: dict[str, list[Result]] = {}
     for result in run:
-        if "variant" not in result.params:  # the trials of --autotune
+        if not is_trial(result):
             by_device.setdefault(result.device, []).append(result)
     devices = [_device(host, label, results, machine) for label, results in by_device.items()]
     idle = [device.label for device in devices if not device.timings and not device.failures]
@@ -185,14 +187,12 @@ def read_sheet(path: Path) -> Sheet:
         lack = f"nothing could run on {label}: {by_device[label][0].reason}"
     tried = frozenset(device.identity for device in devices)
     devices = [device for device in devices if device.label not in idle]
-    names = (c.get("name") for c in machine.get("devices") or () if c.get("device") == "cpu")
-    processor = next(names, None)
+    processor = device_facts("cpu", machine).get("name")
     return Sheet(path, host, run.created or "", devices, lack, tried=tried, processor=processor)
 
 
 def _device(host: str, label: str, results: list[Result], machine: dict[str, Any]) -> Device:
-    known = machine.get("devices") or ()
-    card: dict[str, Any] = next((c for c in known if c.get("device") == label), {})
+    card = device_facts(label, machine)
     card = card | {"uuid": card.get("uuid") or results[0].device_uuid}
     if not isinstance(card.get("pcie_generation_busy"), int):
         card["pcie_generation_busy"] = None
@@ -241,37 +241,5 @@ def _timing(
 
 def middle(values: Sequence[float | None]) -> float | None:
     """The median of those that are known; of two in the middle, the lower."""
-    known = sorted([value for value in values if value is not None])
-    return known[(len(known) - 1) // 2] if known else None
-
-
-def open_lacks(sheets: Sequence[Sheet]) -> Iterator[Sheet]:
-    """Of one host's sheets, those with a lack that no later run has made good, newest first."""
-    remeasured: set[str] = set()
-    whole: set[str] = set()
-    for sheet in reversed(sheets):
-        if not sheet.lack:
-            remeasured.update(device.identity for device in sheet.devices)
-            whole.add(sheet.series)
-        elif sheet.series not in whole and not (sheet.tried and sheet.tried <= remeasured):
-            yield sheet
-
-
-def newest_devices(sheets: Sequence[Sheet]) -> list[Device]:
-    """Each device once. Where several files have the same case, the newest counts."""
-    devices: dict[tuple[str, str], Device] = {}
-    for device in (device for sheet in sheets for device in sheet.devices):
-        key = device.host, device.identity
-        if older := devices.get(key):
-            redone = {case[:3] for case in (*device.timings, *device.failures)}
-            timings = {c: t for c, t in older.timings.items() if c[:3] not in redone}
-            failures = {c: r for c, r in older.failures.items() if c[:3] not in redone}
-            devices[key] = replace(
-                device,
-                timings=device.timings | timings,
-                failures=device.failures | failures,
-                skips={k: r for k, r in older.skips.items() if k not in redone} | device.skips,
-            )
-        else:
-            devices[key] = device
-    return list(devices.values())
+    known = [value for value in values if value is not None]
+    return median_low(known) if known else None

@@ -15,10 +15,9 @@ from flopwatch.results.fleet.reading import (
     Case,
     Device,
     Sheet,
-    newest_devices,
-    open_lacks,
     read_sheets,
 )
+from flopwatch.results.fleet.reruns import newest_devices, open_lacks
 from flopwatch.results.fleet.roll import load_roll
 from flopwatch.results.folder import result_files
 

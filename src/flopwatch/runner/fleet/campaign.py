@@ -15,7 +15,8 @@ from typing import Any
 from flopwatch.errors import InputError
 from flopwatch.files import make_folder
 from flopwatch.results.fleet.hosts import fold_hosts, natural
-from flopwatch.results.fleet.reading import UNFINISHED, host_in_name, open_lacks, read_sheets
+from flopwatch.results.fleet.reading import UNFINISHED, host_in_name, read_sheets
+from flopwatch.results.fleet.reruns import open_lacks
 from flopwatch.results.fleet.roll import JOBS_FOLDER, load_roll
 from flopwatch.results.fleet.survey import Survey, fleet_files
 from flopwatch.runner.fleet.node import measure_node
