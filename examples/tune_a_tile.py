@@ -22,4 +22,4 @@ run = flopwatch.tune(
     budget=0.2,
 )
 print(run)
-print("best:", run.best.params)
+print("best:", run.best.config)

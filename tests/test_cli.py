@@ -212,6 +212,8 @@ def test_the_absurd_and_the_enormous_are_skipped(cli, tmp_path):
     ("line", "words"),
     [
         ("run gem", "'gem' is unknown"),
+        ("run gemm,mem", "'mem' is unknown"),
+        ("report r.json --out r.pdf", "no PDF"),
         ("run gemm --dtype float33", "--dtype"),
         ("run gemm --backend blas", "--backend"),
         ("run gemm --backend gone:f", "does not load"),

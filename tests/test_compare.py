@@ -11,6 +11,7 @@ import pytest
 import flopwatch
 from flopwatch import FailedError, InputError, Result, Run, compare
 from flopwatch.report.comparison import render_comparison
+from flopwatch.results.repeats import merge_repeats
 from flopwatch.results.statistics import student_point
 
 GPU = Path(__file__).parent / "data/h100-gemm.json"
@@ -244,3 +245,40 @@ def test_the_command_refuses_mistakes_in_one_line(cli, tmp_path, words, cause):
     assert (done.returncode, done.stdout, done.stderr.count("\n")) == (2, "", 1)
     assert cause in done.stderr
     assert (tmp_path / "new/1.json").read_text() == before[1]
+
+
+def test_a_function_that_changes_its_library_is_still_compared():
+    old = case(backend="numpy", first_call_seconds=1)
+    new = case(time=80, backend="python", first_call_seconds=1)
+    (change,) = compare(old, new, fail_above=0.05).failures
+    assert (change.verdict, change.remark) == ("slower", "the backend was numpy, and is now python")
+
+
+def test_a_workloads_backends_are_never_mixed_up():
+    old, new = (
+        case("memory", backend=name, params={"size": 1}, first_call_seconds=1)
+        for name in ("numpy", "torch")
+    )
+    with pytest.raises(InputError, match="no case in common"):
+        compare(old, new)
+
+
+def test_the_summary_says_passed_only_if_every_case_was_judged():
+    vague = case(time=1.25, workers=(0.7, 0.9, 1, 1.1, 1.4))
+    assert compare(case(), case(), fail_above=0.05).summary.startswith("Passed")
+    for new in (Run([vague, case("g")]), case("g")):
+        comparison = compare(Run([case(), case("g")]), new, fail_above=0.05)
+        assert comparison.passed
+        assert "1 case could not be judged" in comparison.summary
+
+
+def test_a_whole_number_is_no_share():
+    with pytest.raises(InputError, match=r"write 0\.05 for 5%"):
+        compare(case(), case(), fail_above=5)
+
+
+@pytest.mark.parametrize(("times", "warned"), [((1, 1.01, 1.02), False), ((1, 1.2, 1.4), True)])
+def test_repeats_are_noisy_by_their_own_interval(times, warned):
+    doubt = [{"code": "noisy", "message": "one process knew it only to ±97%"}]
+    merged = merge_repeats([case(time=time, workers=[1], warnings=doubt) for time in times])
+    assert ["3 processes" in warning.message for warning in merged.warnings] == [True] * warned

@@ -394,3 +394,10 @@ async def coroutine():
 def test_mistakes_are_named(options, words):
     with pytest.raises(InputError, match=words):
         flopwatch.measure(**{"fn": np.copy, "args": (np.ones(3),), **options})
+
+
+def test_returning_what_should_be_written_fails_with_the_remedy(x):
+    contenders = {"returns": lambda x, out: 2 * x, "wrong": lambda x, out: np.add(x, 1, out=out)}
+    options = {"outputs": [1], "reference": lambda x, out: 2 * x}
+    run = flopwatch.race(contenders, (x, np.empty_like(x)), **options)
+    assert ["What it returns is not judged" in result.reason for result in run] == [True, False]

@@ -157,6 +157,7 @@ CONTRACT = """
 @pytest.fixture
 def pytest_run(pytester, monkeypatch):
     monkeypatch.setenv("COLUMNS", "250")
+    monkeypatch.delenv("PYTEST_XDIST_WORKER", raising=False)  # it would switch pytest-benchmark off
     return lambda *words: pytester.runpytest("-p", "no:hypothesispytest", *words)
 
 

@@ -1,3 +1,5 @@
+import dataclasses
+
 import pytest
 
 from flopwatch.report import render
@@ -136,3 +138,51 @@ def test_an_impossible_rate_does_not_speak_for_the_device():
     doubt = [{"code": "above-peak", "message": ""}]
     results = [hashing("pow", "flopwatch", 900, warnings=doubt), hashing("pow", "openssl", 20)]
     assert "pow 20.0 H/s openssl" in rows(as_text(checkup_tables(results, {}), 80))
+
+
+def test_a_search_is_judged_by_its_final():
+    def trial(tile, stage, turns):
+        timing = {
+            "seconds": turns[0],
+            "interval": [turns[0] / 2 ** len(turns) * 4, 99],
+            "turns": turns,
+        }
+        return Result(name="f", params={"tile": tile}, stage=stage, **timing)
+
+    trials = [
+        trial(1, "final", [1] * 6),
+        trial(2, "final", [1.1] * 6),
+        trial(3, "screening", [3] * 2),
+    ]
+    assert Run(trials).verdict.startswith("tile=1 is faster than tile=2")
+
+
+def test_a_race_says_what_it_does_not_know():
+    vague = dataclasses.replace(entrant("b", 1, 2), interval=[0.5, 9])
+    text = repr(Run([entrant("a", 1, 1), vague]))
+    assert "too noisy" in text
+    assert "answers were not checked" in text
+    vague.fail("wrong answer")
+    assert Run([entrant("a", 1, 1), vague]).verdict == "Only a finished; b failed."
+
+
+@pytest.mark.parametrize("form", ["table", "markdown", "html"])
+def test_a_report_of_several_workloads_has_the_check_ups_summary(form):
+    results = [hashing("pow", "flopwatch", 9), hashing("sha256", "flopwatch", 1)]
+    assert "best rate" in render(Run(results), form, 80)
+    assert "best rate" not in render(Run(results[:1]), form, 80)
+
+
+@pytest.mark.parametrize(
+    ("machine", "words"),
+    [
+        ({"objections": ["--expect-gpus 8, but there are 7."]}, "there are 7"),
+        ({"devices": [{"device": "cuda:0", "pcie_width": 8, "pcie_width_max": 16}]}, "8 of 16"),
+    ],
+)
+def test_a_rejected_machine_gets_no_clean_report(cli, tmp_path, machine, words):
+    Run([hashing("pow", "flopwatch", 9, error=0)], machine).save(tmp_path / "r.json")
+    done = cli("report", "r.json", "--format", "html")
+    assert "The machine is not as it should be" in done.stdout
+    assert words in done.stdout
+    assert words in done.stderr

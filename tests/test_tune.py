@@ -214,3 +214,13 @@ def test_values_that_only_print_alike_are_all_tried():
     tables = [np.zeros(2000), np.zeros(2000)]
     tables[1][1000] = 1
     assert len(configurations({"table": [*tables, tables[0]], "tile": [[1, 2], [1, 2]]})) == 2
+
+
+def test_the_best_configuration_can_be_called_again():
+    def cast(x, dtype, tile):
+        return x.astype(dtype).reshape(tile)
+
+    space = {"dtype": [np.dtype("float32")], "tile": [(2, 2), (4, 1)]}
+    run = flopwatch.tune(cast, space, (np.ones(4),), params={"n": 4}, budget=0.01)
+    assert [result.config for result in run] == configurations(space)
+    assert cast(np.ones(4), **run.best.config).shape == tuple(run.best.params["tile"])

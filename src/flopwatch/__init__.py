@@ -1,5 +1,8 @@
 """Flopwatch times compute on CPUs and NVIDIA GPUs and says whether the number can be believed.
 
+The public names are those in `__all__`, here and in `kernels` and `hat`. Every other module is
+private, and may change in any version.
+
 PYTEST_DONT_REWRITE: pytest would, since this package has a plugin, and warn if it comes too late.
 """
 
@@ -11,13 +14,15 @@ __version__ = "0.1.0"
 if TYPE_CHECKING:
     from flopwatch import hat, kernels
     from flopwatch.errors import FailedError, FlopwatchError, InputError, UnavailableError
-    from flopwatch.results.comparison import Comparison, compare
+    from flopwatch.results.comparison import Change, Comparison, compare
     from flopwatch.results.result import Result
     from flopwatch.results.run import Run, load
+    from flopwatch.results.verdict import Verdict
     from flopwatch.runner.measure import measure, race
     from flopwatch.runner.tune import tune
 
 __all__ = [
+    "Change",
     "Comparison",
     "FailedError",
     "FlopwatchError",
@@ -25,6 +30,7 @@ __all__ = [
     "Result",
     "Run",
     "UnavailableError",
+    "Verdict",
     "compare",
     "hat",
     "kernels",
@@ -44,7 +50,9 @@ _HOMES = {
     "Run": "results.run",
     "UnavailableError": "errors",
     "compare": "results.comparison",
+    "Change": "results.comparison",
     "Comparison": "results.comparison",
+    "Verdict": "results.verdict",
     "load": "results.run",
     "measure": "runner.measure",
     "race": "runner.measure",

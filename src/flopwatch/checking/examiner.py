@@ -9,7 +9,7 @@ import numpy as np
 
 from flopwatch.checking import answers
 from flopwatch.checking.answers import Answer, Bounds
-from flopwatch.checking.arguments import Arguments
+from flopwatch.checking.arguments import Arguments, arrays_in
 from flopwatch.checking.bounds import Judgement, tolerance, wrong
 from flopwatch.checking.captured import captured_arrays
 from flopwatch.errors import InputError
@@ -18,6 +18,11 @@ Caller = Callable[[Arguments], Any]
 """Calls a function with these arguments, waits for its work and returns its value."""
 
 _SCALE = 0.8125  # keeps signs, order, symmetry, zeros and the range from 0 to 1
+
+_ONLY_OUTPUTS = (
+    "What it returns is not judged: make it write there too, or leave out outputs and inplace "
+    "and let every contender return its answer"
+)
 
 
 class Examiner:
@@ -57,6 +62,8 @@ class Examiner:
         dtypes = filter(tolerance, (backend.dtype_of(array) for backend, array in arrays))
         self._bounds = Bounds(rtol, atol, min(dtypes, key=tolerance, default=None))
         self._first: dict[str, Answer] = {}
+        self._returning: set[str] = set()
+        """Those that were to fill outputs, and returned other arrays."""
 
     def work_out_answers(self) -> None:
         if self._reference:
@@ -71,7 +78,11 @@ class Examiner:
             self.working = self.working.refilled(self._original)
         if self._reference is None:
             return dict.fromkeys(callers, Judgement(None))
-        return self._judge(self._first, self._first_expected)
+        judged = self._judge(self._first, self._first_expected)
+        for name, judgement in judged.items():
+            if judgement.fault and name in self._returning:
+                judged[name] = Judgement(judgement.error, f"{judgement.fault}. {_ONLY_OUTPUTS}")
+        return judged
 
     @contextlib.contextmanager
     def _watching(self) -> Iterator[None]:
@@ -207,6 +218,9 @@ class Examiner:
                 f"{name} returns None, so there is nothing to compare with the reference; "
                 "return the answer, or give its position in outputs or inplace."
             )
+        arguments = {id(array) for _, array in self.working.arrays()}
+        if answer is not value and any(id(array) not in arguments for _, array in arrays_in(value)):
+            self._returning.add(name)
         return answers.capture(answer)
 
     def _written(self, arguments: Arguments) -> Any:

@@ -2,6 +2,7 @@
 
 import importlib
 import io
+import logging
 import pkgutil
 import signal
 import sys
@@ -69,6 +70,7 @@ def main() -> None:
     for request in (signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(request) != signal.SIG_IGN:  # as under nohup
             signal.signal(request, signal.default_int_handler)
+    logging.getLogger("matplotlib").setLevel(logging.ERROR)  # it does without a folder of its own
     output = io.BufferedWriter(_Output(sys.stdout.fileno(), "w", closefd=False))
     sys.stdout = io.TextIOWrapper(
         output, sys.stdout.encoding, "backslashreplace", line_buffering=True
@@ -85,6 +87,7 @@ def main() -> None:
         # Typer's usage errors come from Click or from its own copy of it, by version.
         if not hasattr(error, "format_message"):
             raise
-        tell(f"{' '.join(error.format_message().split())} See --help.")
+        message = " ".join(error.format_message().split())
+        tell(f"{message}{'' if message.endswith(('.', '?', ')')) else '.'} See --help.")
         status = BAD_INPUT
     sys.exit(status or 0)

@@ -105,7 +105,7 @@ def run(
         return _flags(patience | {"expect_gpus": count, "plots": plots and plots / node})
 
     order = Order(
-        words=[*_flags(passed_on), *_checked(workloads or ())],
+        words=[*_flags(passed_on), *_checked(options.split(workloads or ()))],
         other_words=other_words,
         nodes=() if nodes is None else expand_hosts(nodes),
         partition=partition,

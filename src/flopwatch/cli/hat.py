@@ -148,7 +148,7 @@ def hat(
     from flopwatch.hat.meet import Meet
     from flopwatch.hat.planning import plan_heats
 
-    names = _items(functions) if functions else None
+    names = options.split(functions) if functions else None
     header = read_package(package, names, also=against)
     if only_list:
         print(describe_package(header))
@@ -210,13 +210,9 @@ def _remark(heats: "Sequence[Heat]", against: str | None) -> None:
         output.tell(f"{package.path} was built for a CPU with {', '.join(absent)}; this lacks it.")
 
 
-def _items(given: Sequence[str]) -> list[str]:
-    return [item.strip() for each in given for item in each.split(",") if item.strip()]
-
-
 def _dims(given: Sequence[str]) -> dict[str, float]:
     dims: dict[str, float] = {}
-    for item in _items(given):
+    for item in options.split(given):
         name, _, text = (part.strip() for part in item.partition("="))
         try:
             value = float(text)

@@ -2,6 +2,7 @@
 
 import enum
 import math
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -31,6 +32,11 @@ def switch(flag: str, text: str, heading: str | None = None) -> Any:
     return typer.Option(flag, help=text, rich_help_panel=heading)
 
 
+def split(given: Iterable[str]) -> list[str]:
+    """The items of words that may each be a list with commas."""
+    return [item.strip() for each in given for item in each.split(",") if item.strip()]
+
+
 def _positive(value: float | None) -> float | None:
     if value is not None and not (math.isfinite(value) and value > 0):
         raise typer.BadParameter(f"{value:g} is not above zero and finite.")
@@ -45,7 +51,14 @@ _FORMATS = "table, markdown, csv or html"
 
 # Of the commands that measure
 ThreadsOption = Annotated[
-    int | None, option("N", "CPU threads. The default is every core.", MEASURING, min=1, max=4096)
+    int | None,
+    option(
+        "N",
+        "CPU threads. The default is OMP_NUM_THREADS, or else every physical core.",
+        MEASURING,
+        min=1,
+        max=4096,
+    ),
 ]
 RepeatOption = Annotated[int, option("N", "Measure in N fresh processes.", MEASURING, min=1)]
 TimeoutOption = Annotated[

@@ -15,6 +15,8 @@ if TYPE_CHECKING:
 
 FAILED, BAD_INPUT, INTERRUPTED = 1, 2, 130
 _SUFFIXES = {".md": Format.markdown, ".csv": Format.csv, ".html": Format.html, ".htm": Format.html}
+# `report --out *.json` would lose a run.
+_NOT_WRITTEN = {".json", ".pdf", ".png", ".svg", ".xlsx", ".docx"}
 
 
 def tell(message: str) -> None:
@@ -39,9 +41,10 @@ def prepare_rendering(form: Format | None, out: Path | None, inputs: Sequence[Pa
     if out:
         require_distinct(out, inputs)
         require_writable(out)
-        if out.suffix.lower() == ".json":  # as in `report --out *.json`, which would lose a run
+        if (ending := out.suffix.lower()) in _NOT_WRITTEN:
             raise InputError(
-                f"--out {out}: this writes no JSON; end it in .html, .md, .csv or .txt."
+                f"--out {out}: this writes no {ending[1:].upper()}; "
+                "end it in .html, .md, .csv or .txt."
             )
     return (form or _SUFFIXES.get(out.suffix.lower() if out else "", Format.table)).value
 

@@ -130,6 +130,7 @@ def run(
       flopwatch run gemm --shapes deepbench --dtype float32,float16 --device cuda
       flopwatch run gemm --shapes 64x2048x2048:NT,512 --backend mine:gemm
     """
+    from flopwatch.results.acceptance import machine_faults
     from flopwatch.runner.heat import Heat, Settings
     from flopwatch.runner.meet import Meet
     from flopwatch.runner.planning import plan_heats
@@ -146,7 +147,7 @@ def run(
         sizes, cache = numbers.doublings(size_range, "--size-range"), cache or Cache.warm
     remarks: list[str] = []
     heats = plan_heats(
-        workloads or (),
+        options.split(workloads or ()),
         devices=device,
         backends=backend,
         options=Options(
@@ -174,32 +175,26 @@ def run(
             meet.hold(lambda heat: step(title(heat)))
 
     def show() -> None:
-        if details or workloads or len({heat.workload for heat in heats}) == 1:
-            output.show(meet.run, form, details=details)
-        else:
-            _show_checkup(meet.run, form)
+        _show(meet.run, form, details=details, named=bool(workloads))
 
     measuring.measure_and_show(measure, meet.saver, show)
     output.write_plots(meet.run, plots)
-    objections += _card_faults(meet.run) if strict else []
+    if strict:
+        objections += [f"--strict: {f}" for f in machine_faults(meet.run.machine, meet.run.results)]
     for remark in remarks + objections:
         output.tell(remark)
     raise typer.Exit(measuring.exit_status(meet.run) or (output.FAILED if objections else 0))
 
 
-def _show_checkup(run: "Run", form: Format) -> None:
-    """As text, the summary alone. The other forms have room for everything."""
-    from flopwatch.report.markdown import as_markdown
-    from flopwatch.results.checkup import checkup_tables
+def _show(run: "Run", form: Format, *, details: bool, named: bool) -> None:
+    """As text, a check-up is its summary alone. The other forms have room for everything."""
+    from flopwatch.results.checkup import checkup_tables, is_checkup
     from flopwatch.results.table import as_text
 
-    tables = checkup_tables(run.results, run.machine)
-    if form == Format.table:
-        print(as_text(tables, output.terminal_width()))
-        return
-    if form == Format.markdown:
-        print(as_markdown(tables), end="\n\n")
-    output.show(run, form)
+    if form == Format.table and not (details or named) and is_checkup(run.results):
+        print(as_text(checkup_tables(run.results, run.machine), output.terminal_width()))
+    else:
+        output.show(run, form, details=details)
 
 
 def _count_gpus(expected: int | None) -> list[str]:
@@ -210,16 +205,6 @@ def _count_gpus(expected: int | None) -> list[str]:
         return []
     return [
         f"--expect-gpus {expected}, but there are {len(cards)}{f': {reason}' if reason else ''}."
-    ]
-
-
-def _card_faults(run: "Run") -> list[str]:
-    from flopwatch.results.acceptance import card_faults
-
-    return [
-        f"--strict: {card['device']} is {fault}."
-        for card in run.machine["devices"]
-        for fault in card_faults(card, [r for r in run.results if r.device == card["device"]])
     ]
 
 

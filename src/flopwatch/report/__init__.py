@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from flopwatch.report.history import Source, history_tables, newest_results, oldest_first
 from flopwatch.report.markdown import as_markdown
 from flopwatch.report.spreadsheet import as_csv
+from flopwatch.results.checkup import summary_tables
 from flopwatch.results.folder import with_backends
 from flopwatch.results.run import Run
 from flopwatch.results.table import as_text
@@ -35,4 +36,7 @@ def render_sources(
         table for run in runs for table in tabulate(run.results, run.machine, details=details)
     ]
     tables += history_tables(sources)
+    # A terminal shows the end of a long output, and a document its start.
+    summary = [table for run in runs for table in summary_tables(run)]
+    tables = summary + tables if form == "markdown" else tables + summary
     return as_markdown(tables) if form == "markdown" else as_text(tables, width)

@@ -32,7 +32,14 @@ _MEANINGS = {
 }
 
 
-def verdict(results: Sequence[Result], *, cut_short: bool = False) -> tuple[str, Mood]:
+def verdict(
+    results: Sequence[Result], *, cut_short: bool = False, rejected: bool = False
+) -> tuple[str, Mood]:
+    if rejected:
+        return (
+            f"The machine is not as it should be. {verdict(results, cut_short=cut_short)[0]}",
+            "bad",
+        )
     if cut_short:
         text, mood = verdict(results)
         return f"The run was cut short. {text}", "doubtful" if mood == "good" else mood

@@ -56,7 +56,7 @@ def _size(value: Any) -> str:
 
 def _cpu(device: Mapping[str, Any]) -> Facts:
     pools = [
-        " ".join(filter(None, [pool["name"], pool["version"], f"({pool['threads']} threads)"]))
+        " ".join(filter(None, [pool["name"], pool["version"], f"(threads: {pool['threads']})"]))
         for pool in device.get("blas") or ()
     ]
     caches = [f"{level} {_size(size)}" for level, size in (device.get("caches") or {}).items()]

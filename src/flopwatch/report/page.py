@@ -16,6 +16,8 @@ from flopwatch.report.roofline import rooflines, unplaced
 from flopwatch.report.staircase_charts import staircases
 from flopwatch.report.sweep_charts import sweeps
 from flopwatch.report.timeline_charts import timelines
+from flopwatch.results.acceptance import objections_to
+from flopwatch.results.checkup import summary_tables
 from flopwatch.results.result import Result
 from flopwatch.results.run import Run
 from flopwatch.results.tabulate import tabulate
@@ -41,9 +43,12 @@ def report_page(sources: Sequence[Source]) -> str:
     opening = [*first(findings.contests), *first(findings.best_figures), *first(_machine_cards)]
     if len(sources) > 1:
         opening.insert(0, f"This is the newest result of each case in {len(sources):,} runs.")
+    objections = [line for run in runs for line in objections_to(run.machine, run.results)]
+    cut_short = bool(sources[-1].run.extra.get("unfinished"))
     notices = [*findings.notices(results)]
     sections = [
         Section("Failures", [notice for notice in notices if notice.mood == "bad"]),
+        Section("Check-up", [table for run in runs for table in summary_tables(run)]),
         Section("History", [*charts(trend_charts(sources)), *history_tables(sources)]),
         Section("Roofline", [*drawn(rooflines), *unplaced(results)]),
         Section("GEMM", drawn(gemm_charts)),
@@ -58,8 +63,8 @@ def report_page(sources: Sequence[Source]) -> str:
     ]
     return frame.page(
         _title(sources[-1]),
-        *findings.verdict(results, cut_short=bool(sources[-1].run.extra.get("unfinished"))),
-        opening,
+        *findings.verdict(results, cut_short=cut_short, rejected=bool(objections)),
+        [*objections[:_MOST_FINDINGS], *opening],
         sections,
     )
 

@@ -31,8 +31,28 @@ def share_of_known(result: Result, card: str | None) -> float | None:
     return None
 
 
+def objections_to(machine: Mapping[str, Any], results: Sequence[Result]) -> list[str]:
+    """Every reason not to accept the machine."""
+    return unmet_expectations(machine) + machine_faults(machine, results)
+
+
+def unmet_expectations(machine: Mapping[str, Any]) -> list[str]:
+    """What `--expect-gpus` found wrong."""
+    found = machine.get("objections") or []
+    return [*map(str, found if isinstance(found, list) else [found])]
+
+
+def machine_faults(machine: Mapping[str, Any], results: Sequence[Result]) -> list[str]:
+    """What `--strict` objects to, in sentences."""
+    return [
+        f"{card.get('device')} is {fault}."
+        for card in machine.get("devices") or ()
+        for fault in card_faults(card, [r for r in results if r.device == card.get("device")])
+    ]
+
+
 def card_faults(card: Mapping[str, Any], results: Sequence[Result]) -> list[str]:
-    """What `--strict` objects to. `card` is its entry in the machine block."""
+    """`card` is its entry in the machine block."""
     faults = []
     shares = [(share, r) for r in results if (share := share_of_known(r, card.get("name")))]
     if slow := [(share, r.name) for share, r in shares if share < IN_LINE]:
@@ -54,6 +74,6 @@ def card_faults(card: Mapping[str, Any], results: Sequence[Result]) -> list[str]
         ("nvlinks_active", "{} of {} NVLinks are up"),  # none at all is a card without peers
     ):
         most = card.get("nvlinks" if "nvlink" in key else f"{key.removesuffix('_busy')}_max")
-        if card.get(key) and most and card[key] < most:
-            faults.append(f"on a degraded link: {words.format(card[key], most)}")
+        if isinstance(now := card.get(key), int) and isinstance(most, int) and 0 < now < most:
+            faults.append(f"on a degraded link: {words.format(now, most)}")
     return faults

@@ -7,6 +7,7 @@ from flopwatch.results import gemm_table
 from flopwatch.results.result import Result
 
 _LINED_UP = ("memory", "transfer", "sha256", "pow", "aes", "chacha20")
+_WORKLOADS = ("gemm", "mlp", *_LINED_UP)
 
 Case = tuple[tuple[str, str, str, str], int]
 """A result's key, and how many results of its run had that key before it."""
@@ -15,6 +16,10 @@ Case = tuple[tuple[str, str, str, str], int]
 def is_lined_up(result: Result) -> bool:
     """Is it of a built-in workload that shows a row for each case and a column for each backend?"""
     return result.name in _LINED_UP and bool(result.params)
+
+
+def is_workload(result: Result) -> bool:
+    return result.name in _WORKLOADS and bool(result.params)
 
 
 def is_trial(result: Result) -> bool:
@@ -33,13 +38,35 @@ def by_case(results: Iterable[Result]) -> dict[Case, Result]:
     return found
 
 
+def across_backends(before: dict[Case, Result], after: dict[Case, Result]) -> dict[Case, Result]:
+    """`before`, with each function that has only changed its library under its key in `after`.
+
+    Nobody names the backend of a function that `measure` times: it is that of its arrays.
+    """
+
+    def strays(own: dict[Case, Result], other: dict[Case, Result]) -> dict[object, Case]:
+        cases = [c for c, r in own.items() if c not in other and _is_users_function(r)]
+        identities = [(key[0], *key[2:], order) for key, order in cases]
+        counts = Counter(identities)
+        return {i: case for i, case in zip(identities, cases, strict=True) if counts[i] == 1}
+
+    old, new = strays(before, after), strays(after, before)
+    moved = {case: new[identity] for identity, case in old.items() if identity in new}
+    return {moved.get(case, case): result for case, result in before.items()}
+
+
+def _is_users_function(result: Result) -> bool:
+    return result.first_call_seconds is not None and not is_workload(result)
+
+
 def case_label(result: Result, *, device: bool = True) -> str:
     """A name that means the same whichever results stand beside it."""
     if gemm_table.is_gemm(result):
         words = ["gemm", gemm_table.label(result)]
     else:
         params = (f"{key}={value}" for key, value in result.params.items())
-        words = [result.name, "" if result.backend == "python" else result.backend, *params]
+        backend = "" if result.backend in {"python", result.name} else result.backend
+        words = [result.name, backend, *params]
     return " ".join(filter(None, [*words, result.device if device else ""]))
 
 

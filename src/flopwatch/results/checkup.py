@@ -6,9 +6,10 @@ from typing import Any
 
 from flopwatch.results import notes, units
 from flopwatch.results.acceptance import card_faults, share_of_known
-from flopwatch.results.cases import is_trial
+from flopwatch.results.cases import is_trial, is_workload
 from flopwatch.results.labels import device_facts, device_title
 from flopwatch.results.result import Result
+from flopwatch.results.run import Run
 from flopwatch.results.table import Table, table_of
 from flopwatch.results.verdict import standing
 
@@ -16,10 +17,20 @@ from flopwatch.results.verdict import standing
 _TELLING = {"gemm": ("dtype",), "transfer": ("direction",), "aes": ("key_bits",)}
 
 
+def is_checkup(results: Sequence[Result]) -> bool:
+    """Are there several workloads to sum up?"""
+    return len({result.name for result in results if is_workload(result)}) > 1
+
+
+def summary_tables(run: Run) -> list[Table]:
+    """What a report says of the machine as a whole, if anything."""
+    return checkup_tables(run.results, run.machine) if is_checkup(run.results) else []
+
+
 def checkup_tables(results: Sequence[Result], machine: Mapping[str, Any]) -> list[Table]:
-    tables = []
+    tables, results = [], [r for r in results if is_workload(r) and not is_trial(r)]
     for device in dict.fromkeys(result.device for result in results):
-        own = [r for r in results if r.device == device and not is_trial(r)]
+        own = [result for result in results if result.device == device]
         tables.append(_summary(own, device_title(device, machine), device_facts(device, machine)))
     return tables
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from flopwatch.errors import FailedError, InputError
 from flopwatch.results import ratios, units
-from flopwatch.results.cases import Case, case_label, case_labels
+from flopwatch.results.cases import Case, across_backends, case_label, case_labels
 from flopwatch.results.comparison_table import comparison_tables
 from flopwatch.results.differences import Difference, machine_differences, method_differences
 from flopwatch.results.folder import load_repeats, merge_runs, with_backends
@@ -77,6 +77,9 @@ class Comparison:
         gate = f"the {100 * self.fail_above:g}% gate"
         if self.failures:
             return f"{units.counted(len(self.failures), 'case')} failed {gate}. {text}"
+        if unsure := sum(_fails(case, self.fail_above, {*FAIL_ON}) for case in self.cases):
+            doubt = f"{units.counted(unsure, 'case')} could not be judged"
+            return f"Nothing is sure to fail {gate}, but {doubt}. {text}"
         return f"Passed {gate}. {text}"
 
     def raise_on_failure(self) -> None:
@@ -119,6 +122,7 @@ def compare(
     runs = with_backends(old_runs + new_runs)
     old_runs, new_runs = runs[: len(old_runs)], runs[len(old_runs) :]
     before, after = _ran(old_runs, old_name), merge_runs(new_runs, new_name)
+    before = across_backends(before, after)
     ran = {case: result for case, result in after.items() if result.status != "skipped"}
     if not before.keys() & ran.keys():
         raise InputError(
@@ -162,6 +166,11 @@ def _gate(fail_above: float | None, fail_on: Iterable[str]) -> tuple[float | Non
         return TOLERANCE if also else None, also
     if not isinstance(fail_above, int | float) or not 0 <= fail_above < math.inf:
         raise InputError(f"fail_above is {fail_above!r}; give a share, such as 0.05 for 5%.")
+    if isinstance(fail_above, int) and fail_above:
+        raise InputError(
+            f"fail_above is a share, so {fail_above} would allow {fail_above:.0%}; "
+            f"write {fail_above / 100:g} for {fail_above}%, or {fail_above:.1f} if that is meant."
+        )
     return fail_above, also
 
 
@@ -208,9 +217,12 @@ def _change(
         verdict = "slower" if low > margin else "faster"
     else:
         verdict = "same" if 1 / (1 + tolerance) <= low and high <= 1 + tolerance else "inconclusive"
-    remark = ""
-    if old.cache and new.cache and old.cache != new.cache:
-        remark = f"the cache was {old.cache}, and is now {new.cache}"
+    ways = {"backend": (old.backend, new.backend), "cache": (old.cache, new.cache)}
+    remark = "; ".join(
+        f"the {what} was {then}, and is now {now}"
+        for what, (then, now) in ways.items()
+        if then and now and then != now
+    )
     return Change(label, old, new, verdict, ratio, (low, high), remark)
 
 

@@ -15,7 +15,7 @@ from flopwatch.results.schema import DamageError, result_check
 
 FORMAT = 1
 _DEEPEST = 50
-_STORED = tuple(f.name for f in dataclasses.fields(Result) if f.name not in {"extra", "machine"})
+_STORED = tuple(f.name for f in dataclasses.fields(Result) if f.compare and f.name != "extra")
 
 
 def plain(value: Any) -> Any:

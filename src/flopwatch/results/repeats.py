@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from statistics import median
 
 from flopwatch.results.result import Result
-from flopwatch.results.statistics import hull, mean_interval
+from flopwatch.results.statistics import NOISY, hull, mean_interval
+from flopwatch.results.units import percent
 
 
 def process_medians(result: Result) -> list[float]:
@@ -39,8 +40,16 @@ def merge_repeats(repeats: Sequence[Result]) -> Result:
         wall_seconds=seconds if typical.timer == "host" else typical.wall_seconds,
         limit=typical.limit and {**typical.limit, "share": typical.limit["share"] * scale},
         error=max(errors, default=None),
+        warnings=[],
     )
-    for result in good:
+    if (merged.spread or 0) > NOISY:
+        merged.warn(
+            "noisy",
+            f"The median is known only to ±{percent(merged.spread or 0)}: {len(medians)} processes "
+            "differ too much. Use more repeats, or a quieter machine.",
+        )
+    for result in (typical, *good):
         for warning in result.warnings:
-            merged.warn(warning.code, warning.message)
+            if warning.code != "noisy":  # which speaks of an interval that is gone
+                merged.warn(warning.code, warning.message)
     return merged

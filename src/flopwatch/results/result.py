@@ -72,6 +72,8 @@ class Result:
     """Keys of a file that this version does not know. They are written back."""
     machine: dict[str, Any] | None = field(default=None, compare=False)
     """Where it was measured. A file stores this once, for the run."""
+    config: dict[str, Any] | None = field(default=None, compare=False)
+    """From `tune`: the configuration with its very values. A file has only `params`."""
 
     def __post_init__(self) -> None:
         self.warnings = [Caution(warning) for warning in self.warnings]
@@ -94,9 +96,11 @@ class Result:
         return statistics.spread(self.seconds, self.interval)
 
     def fail(self, reason: str) -> None:
+        """Mark it failed, as after a check of your own. Its time and rate go."""
         self._withdraw("failed", reason)
 
     def skip(self, reason: str) -> None:
+        """Mark it skipped. Its time and rate go."""
         self._withdraw("skipped", reason)
 
     def _withdraw(self, status: str, reason: str) -> None:
@@ -107,6 +111,7 @@ class Result:
         self.samples, self.repeats, self.turns, self.warnings = [], [], [], []
 
     def warn(self, code: str, message: str) -> None:
+        """Add a warning, unless it has one with this code."""
         if all(warning.code != code for warning in self.warnings):
             self.warnings.append(Caution(code=code, message=message))
 

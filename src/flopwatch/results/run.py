@@ -63,7 +63,10 @@ class Run:
         work = {_work(result) for result in self.results if result.ok}
         if len(self.results) < 2 or len(work) > 1:
             return None
-        return judge_race(self.results, short_labels(self.results))
+        # A screening is too brief to stand beside a final.
+        field = [r for r in self.results if r.stage != "screening" or not r.ok]
+        field = field if sum(result.ok for result in field) > 1 else self.results
+        return judge_race(field, short_labels(field))
 
     def __getitem__(self, which: str | int) -> Result:
         """A result by its position, or by its contender's label, its name or its backend."""

@@ -7,6 +7,8 @@ from statistics import fmean, median, stdev
 
 Interval = tuple[float, float]
 
+NOISY = 0.05
+"""A wider spread is worth a warning."""
 _MOST_FREEDOM = 200
 _FEWEST_FOR_RANKS = 6  # the range of five values holds the median only 94% of the time
 

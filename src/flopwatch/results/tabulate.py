@@ -82,6 +82,8 @@ def _list_table(kind: str, results: list[Result], where: str, *, details: bool) 
         ]
     table.notes += notes.remarks(results, labels)
     if kind == "race" and len(results) > 1:
+        if all(result.ok and result.error is None for result in results):
+            table.notes.append("The answers were not checked.")
         table.notes.append(judge_race(results, labels))
     return table
 

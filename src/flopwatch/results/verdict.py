@@ -8,6 +8,7 @@ from flopwatch.results.statistics import Interval, hull, median_interval
 
 MARGIN = 1.01
 """A winner's whole interval lies beyond this ratio."""
+_VAGUE = 1.2
 
 
 class Verdict(str):
@@ -64,7 +65,10 @@ def judge_race(results: Sequence[Result], labels: Sequence[str]) -> Verdict:
     if not finishers:
         return _verdict("No contender finished.", None)
     if len(finishers) == 1:
-        return _verdict(f"Only {finishers[0][0]} finished.", finishers[0][0])
+        failed = [label for label, r in zip(labels, results, strict=True) if r.status == "failed"]
+        others = failed[0] if len(failed) == 1 else f"{len(failed):,} others"
+        ending = f"; {others} failed" if failed else ""
+        return _verdict(f"Only {finishers[0][0]} finished{ending}.", finishers[0][0])
 
     # Paired turns know the order better than the medians do.
     leader = min(finishers, key=lambda finisher: time_ratio(finisher[1], finishers[0][1])[0])
@@ -76,5 +80,6 @@ def judge_race(results: Sequence[Result], labels: Sequence[str]) -> Verdict:
     if low > MARGIN:
         text = f"{leader[0]} is faster than {second}, by a ratio of {ratio:.3f} {figures}."
         return _verdict(text, leader[0], ratio, (low, high))
-    text = f"It is a tie: {second} takes {ratio:.3f} times as long as {leader[0]} {figures}."
+    tie = "It is a tie" if high / low < _VAGUE else "It is a tie, but too noisy to say much"
+    text = f"{tie}: {second} takes {ratio:.3f} times as long as {leader[0]} {figures}."
     return _verdict(text, None, ratio, (low, high))

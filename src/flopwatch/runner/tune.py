@@ -47,7 +47,7 @@ def tune(
     name: str | None = None,
     params: Mapping[str, Any] | None = None,
 ) -> Run:
-    """Time `fn(*args, **config)` for each configuration. `.best.params` is the fastest.
+    """Time `fn(*args, **config)` for each configuration. `.best.config` is the fastest.
 
     Args:
         space: Each parameter's values.
@@ -91,7 +91,8 @@ def tune(
 
     # One that never returned was on the same device as the rest.
     known = next((result for result in search.results if result.machine), None)
-    for result in search.results:
+    for result, config in zip(search.results, configs, strict=False):
+        result.config = dict(config)
         if known and not result.machine:
             result.backend, result.device, result.machine = (
                 known.backend,

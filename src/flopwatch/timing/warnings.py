@@ -6,10 +6,10 @@ from statistics import median
 
 from flopwatch.devices.limits import Limits
 from flopwatch.results.result import Result
+from flopwatch.results.statistics import NOISY
 from flopwatch.results.units import duration, percent, quantity
 from flopwatch.timing.rates import fits_in_cache
 
-NOISY = 0.05
 DRIFT = 0.05
 CROWDED = 0.1
 COARSE = 0.05

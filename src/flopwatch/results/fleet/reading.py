@@ -14,7 +14,7 @@ from statistics import median_low
 from typing import Any, NamedTuple
 
 from flopwatch.errors import InputError
-from flopwatch.results.acceptance import card_faults
+from flopwatch.results.acceptance import card_faults, unmet_expectations
 from flopwatch.results.cases import case_label, is_trial
 from flopwatch.results.destination import OUR_NAME
 from flopwatch.results.labels import device_facts
@@ -178,8 +178,8 @@ def read_sheet(path: Path) -> Sheet:
     lack: str | None = None
     if run.extra.get("unfinished"):
         lack = UNFINISHED
-    elif objections := machine.get("objections"):
-        lack = " ".join(map(str, objections)) if isinstance(objections, list) else str(objections)
+    elif objections := unmet_expectations(machine):
+        lack = " ".join(objections)
     elif not devices:
         lack = f"its file {path.name} holds no results"
     elif idle and (idle != ["cpu"] or len(devices) == 1):  # a workload may be for GPUs alone
@@ -194,8 +194,6 @@ def read_sheet(path: Path) -> Sheet:
 def _device(host: str, label: str, results: list[Result], machine: dict[str, Any]) -> Device:
     card = device_facts(label, machine)
     card = card | {"uuid": card.get("uuid") or results[0].device_uuid}
-    if not isinstance(card.get("pcie_generation_busy"), int):
-        card["pcie_generation_busy"] = None
     versions = {key: card.get(key) for key in ("driver", "cuda")} | (machine.get("libraries") or {})
     device = Device(
         host,
