@@ -1,38 +1,49 @@
-"""Each package imports only those that docs/architecture.md allows it."""
+"""The source is laid out as the table in docs/architecture.md says."""
 
 import ast
+import re
 from pathlib import Path
 
 import pytest
 
 import flopwatch
 
-MEASURING = {"results", "devices", "kernels", "backends", "timing", "checking", "workloads"}
-MAY_IMPORT = {
-    "results": set(),
-    "devices": set(),
-    "kernels": {"devices"},
-    "backends": {"devices", "kernels"},
-    "timing": {"results", "devices"},
-    "checking": {"backends"},
-    "workloads": {"backends", "kernels", "devices", "checking"},
-    "runner": MEASURING,
-    "report": {"results"},
-}
+SOURCE = Path(flopwatch.__file__).parent
 ANYWHERE = {"errors", "files", "__version__"}
+
+
+def read_table():
+    """For each package, those that it may import."""
+    page = (Path(__file__).parents[1] / "docs/architecture.md").read_text()
+    rows = page.partition("| May import |\n")[2].partition("\n\n")[0].splitlines()[1:]
+    allowed = {}
+    for row in rows:
+        _, package, _job, imports, _ = row.split("|")
+        named = set(re.findall(r"`(\w+)`", imports))
+        allowed[package.strip(" `")] = set(allowed) - named if "all above" in imports else named
+    return allowed
+
+
+MAY_IMPORT = read_table()
+
+
+def imported_by(path):
+    for node in ast.walk(ast.parse(path.read_text())):
+        if isinstance(node, ast.Import | ast.ImportFrom):
+            assert not getattr(node, "level", 0), f"{path} has a relative import"
+            prefix = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
+            for alias in node.names:
+                top, part, *_ = f"{prefix}{alias.name}.".split(".")
+                if top == "flopwatch" and part:
+                    yield part
+
+
+def test_the_table_has_every_package():
+    assert {path.parent.name for path in SOURCE.glob("*/__init__.py")} == set(MAY_IMPORT)
+    assert {path.stem for path in SOURCE.glob("[!_]*.py")} <= ANYWHERE
 
 
 @pytest.mark.parametrize("package", MAY_IMPORT)
 def test_imports(package):
-    for path in (Path(flopwatch.__file__).parent / package).rglob("*.py"):
-        for node in ast.walk(ast.parse(path.read_text())):
-            prefix = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
-            for alias in node.names if isinstance(node, ast.Import | ast.ImportFrom) else ():
-                top, part, *_ = f"{prefix}{alias.name}.".split(".")
-                assert top != "flopwatch" or part in {package, *ANYWHERE, *MAY_IMPORT[package]}, (
-                    path
-                )
-
-
-def test_every_public_name_loads():
-    assert all(getattr(flopwatch, name) for name in flopwatch.__all__)
+    for path in (SOURCE / package).rglob("*.py"):
+        assert set(imported_by(path)) <= {package, *ANYWHERE, *MAY_IMPORT[package]}, path

@@ -142,12 +142,14 @@ def test_a_test_that_fails_anywhere_fails_the_gate(pytester, run, monkeypatch):
     assert failed == dict.fromkeys(["setup", "before", "after/a", "after/b", "teardown"])
 
 
-def test_each_run_into_a_folder_is_a_repeat(pytester, run):
-    pytester.makepyfile("def test_it(flopwatch): flopwatch.measure(int, budget=0.01)")
-    for _ in range(2):
-        run("--flopwatch-out", "runs/").assert_outcomes(passed=1)
-    (case,) = flopwatch.compare(pytester.path / "runs", pytester.path / "runs")
-    assert len(case.new.repeats) == 2
+@pytest.mark.parametrize("tests", [(), ("test_it.py",)])
+def test_each_run_into_a_folder_is_a_repeat(pytester, run, tmp_path, tests):
+    """The folder is outside the project, and from the second process on it exists."""
+    pytester.makepyfile(test_it="def test_it(flopwatch): flopwatch.measure(int, budget=0.01)")
+    for repeats in ("2", "1"):
+        run(*tests, "--flopwatch-out", f"{tmp_path}/runs/", "--flopwatch-repeat", repeats)
+    (case,) = flopwatch.compare(tmp_path / "runs", tmp_path / "runs")
+    assert (case.label, len(case.new.repeats)) == ("test_it.py::test_it", 3)
 
 
 @pytest.mark.parametrize(

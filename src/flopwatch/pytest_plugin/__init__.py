@@ -43,6 +43,10 @@ def pytest_load_initial_conftests(
     early_config: pytest.Config, parser: pytest.Parser, args: list[str]
 ) -> Generator[None, Any, None]:
     early_config.stash[AT_START] = list(sys.path), dict(os.environ)
+    if "--flopwatch-out" in args:
+        from flopwatch.pytest_plugin.rootdir import correct_root
+
+        correct_root(early_config)
     if not early_config.known_args_namespace.flopwatch:
         yield
         return
