@@ -3,7 +3,6 @@
 import codecs
 import contextlib
 import os
-import secrets
 import shutil
 from collections.abc import Iterable
 from pathlib import Path
@@ -101,4 +100,4 @@ def require_distinct(out: Path, inputs: Iterable[str | Path]) -> None:
 
 
 def _draft_beside(path: Path) -> Path:
-    return path.with_name(f".{path.name[:100]}.{secrets.token_hex(6)}.tmp")
+    return path.with_name(f".{path.name[:100]}.{os.urandom(6).hex()}.tmp")

@@ -13,7 +13,6 @@ from flopwatch.backends._base import FULL_NAMES, SCALAR, STAND_INS, Backend, Gem
 from flopwatch.devices.gpu import gpu_index
 from flopwatch.errors import UnavailableError
 from flopwatch.kernels import arrays
-from flopwatch.kernels.arrays import reach
 
 
 class Torch(Backend):
@@ -149,7 +148,7 @@ class Torch(Backend):
     def footprint(self, array: Any) -> tuple[int, int]:
         if not self._is_plain(array):
             return 0, 0
-        length = reach(array.shape, array.stride())[1] + 1 if array.numel() else 0
+        length = arrays.reach(array.shape, array.stride())[1] + 1 if array.numel() else 0
         return min(array.numel(), length) * array.itemsize, length * array.itemsize
 
     def to_host(self, array: Any) -> np.ndarray:

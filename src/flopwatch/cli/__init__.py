@@ -2,7 +2,6 @@
 
 import importlib
 import io
-import logging
 import pkgutil
 import signal
 import sys
@@ -54,6 +53,10 @@ def _options(
     The exit status is 0 when done; 1 if a case failed, or compare or fleet found what it looks
     for; and 2 for bad input, or if nothing could run.
     """
+    import logging
+
+    # It warns of a read-only home folder, and then does well without one.
+    logging.getLogger("matplotlib").setLevel(logging.ERROR)
 
 
 class _Output(io.FileIO):
@@ -70,7 +73,6 @@ def main() -> None:
     for request in (signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(request) != signal.SIG_IGN:  # as under nohup
             signal.signal(request, signal.default_int_handler)
-    logging.getLogger("matplotlib").setLevel(logging.ERROR)  # it does without a folder of its own
     output = io.BufferedWriter(_Output(sys.stdout.fileno(), "w", closefd=False))
     sys.stdout = io.TextIOWrapper(
         output, sys.stdout.encoding, "backslashreplace", line_buffering=True

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from flopwatch.results.cases import is_workload
 from flopwatch.results.result import Result
 from flopwatch.results.units import percent
 
@@ -32,8 +33,9 @@ def share_of_known(result: Result, card: str | None) -> float | None:
 
 
 def objections_to(machine: Mapping[str, Any], results: Sequence[Result]) -> list[str]:
-    """Every reason not to accept the machine."""
-    return unmet_expectations(machine) + machine_faults(machine, results)
+    """Every reason not to accept the machine. Timing a user's function is no test of it."""
+    tested = any(map(is_workload, results))
+    return unmet_expectations(machine) + (machine_faults(machine, results) if tested else [])
 
 
 def unmet_expectations(machine: Mapping[str, Any]) -> list[str]:
