@@ -39,7 +39,7 @@ class Command(TyperCommand):
 
     def format_options(self, ctx: Any, formatter: Any) -> None:
         """Options stand under their `rich_help_panel`, with no types and no ranges."""
-        sections = {"Arguments": [(each.metavar, each.help) for each in self._arguments()]}
+        sections = {"Arguments": [(each.metavar, each.help or "") for each in self._arguments()]}
         for each in self.get_params(ctx):
             if each.param_type_name == "option":
                 title = getattr(each, "rich_help_panel", None) or "Options"
