@@ -172,11 +172,10 @@ def test_an_interruption_keeps_what_is_done_and_leaves_no_process(tmp_path, requ
         "r.json",
     ]
     process = subprocess.Popen(
-        [sys.executable, "-m", "flopwatch", *words],
+        ["env", "--default-signal=INT", sys.executable, "-m", "flopwatch", *words],
         cwd=tmp_path,
         stdout=subprocess.PIPE,
         text=True,
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     )
     while not (tmp_path / "pids").exists() and process.poll() is None:
         time.sleep(0.05)

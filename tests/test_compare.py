@@ -272,6 +272,11 @@ def test_the_summary_says_passed_only_if_every_case_was_judged():
         assert "1 case could not be judged" in comparison.summary
 
 
+def test_a_case_without_an_old_time_was_not_judged():
+    summary = compare(withdrawn("f", "failed"), case(time=100), fail_above=0.05).summary
+    assert "1 case could not be judged" in summary
+
+
 def test_a_whole_number_is_no_share():
     with pytest.raises(InputError, match=r"write 0\.05 for 5%"):
         compare(case(), case(), fail_above=5)

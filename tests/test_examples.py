@@ -40,6 +40,7 @@ def test_the_gate_gives_each_side_its_own_code(tmp_path):
     run("git", "add", ".")
     run("git", "-c", "user.name=test", "-c", "user.email=test@example.com", "commit", "-m", "Base")
     (tmp_path / "src/mine.py").write_text("answer = lambda: 2")
-    done = run(EXAMPLES / "gate.sh", "HEAD", "test_speed.py")
+    done = run(EXAMPLES / "gate.sh", "HEAD", "src", "test_speed.py")
     assert (done.returncode, "1 began to fail" in done.stdout) == (1, True), done.stderr
+    assert run(EXAMPLES / "gate.sh", "HEAD", "src", "test_new.py").returncode == 2
     assert len(run("git", "worktree", "list").stdout.splitlines()) == 1

@@ -460,3 +460,17 @@ def test_cuda_source_compiles_without_its_host_wrapper(tmp_path):
     path.write_text(f"{kernel}oops")
     with pytest.raises(InputError, match=r"does not compile: k\.cu\(2\)"):
         compile_provider(path, "f", "sm_90")
+
+
+def test_a_function_that_fails_in_a_later_repeat_stores_no_time(cli, tmp_path):
+    code = """
+    #include <fcntl.h>
+    void f(void) {
+        static int began;
+        if (!began) NEED(open("ran", O_CREAT | O_EXCL, 0600) >= 0);
+        began = 1;
+    }
+    """
+    path = build(tmp_path, code, {"f": []})
+    assert cli("hat", "p.hat", *QUICK, "--repeat", 2, "--store_in_hat").returncode == 1
+    assert "mean_duration" not in path.read_text()

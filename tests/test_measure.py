@@ -1,8 +1,10 @@
 import collections
 import dataclasses
 import gc
+import itertools
 import random
 import re
+import sys
 import threading
 import types
 
@@ -401,3 +403,53 @@ def test_returning_what_should_be_written_fails_with_the_remedy(x):
     options = {"outputs": [1], "reference": lambda x, out: 2 * x}
     run = flopwatch.race(contenders, (x, np.empty_like(x)), **options)
     assert ["What it returns is not judged" in result.reason for result in run] == [True, False]
+
+
+def test_a_changed_set_is_judged_before_it_is_restored():
+    def adds(given):
+        given.add(9)
+        return given
+
+    run = flopwatch.race({"adds": adds, "idle": lambda s: s}, ({1},), reference=adds, budget=0.01)
+    assert [result.status for result in run] == ["ok", "failed"]
+
+
+def test_state_that_is_donated_to_jax_stays_usable():
+    halve = jax.jit(lambda w: w / 2, donate_argnums=0)
+
+    def step(state):
+        state["params"] = {"w": halve(state["params"]["w"])}
+        return state["params"]
+
+    state = {"params": {"w": jax.numpy.ones(8)}}
+    assert measure(step, (state,)).ok
+    assert not state["params"]["w"].is_deleted()
+
+
+def test_a_bytearray_is_restored_under_a_live_view():
+    def increase(data):
+        view = np.frombuffer(data, np.uint8)
+        view += 1
+        return view
+
+    data = bytearray(b"ab")
+    assert (measure(increase, (data,)).ok, data) == (True, b"ab")
+
+
+def test_restoring_keeps_a_lists_capacity():
+    given, capacities = [0] * 1000, []
+
+    def grow(items):
+        capacities.append(sys.getsizeof(items))
+        items.append(1)
+
+    measure(grow, (given,))
+    assert min(capacities[2:]) > capacities[0]
+
+
+def test_restoring_that_dwarfs_the_call_is_flagged(monkeypatch):
+    clock = types.SimpleNamespace(perf_counter=itertools.count(step=3600).__next__)
+    monkeypatch.setattr("flopwatch.runner.session.time", clock)
+    monkeypatch.setattr("flopwatch.timing.host.clock_step", lambda: 1e-12)
+    (warning,) = (w for w in measure(list.sort, ([2, 1],)).warnings if w.code == "coarse-timer")
+    assert "restoring them" in warning.message

@@ -2,7 +2,8 @@ import dataclasses
 
 import pytest
 
-from flopwatch.report import render
+from flopwatch.report import render, render_sources
+from flopwatch.report.history import Source
 from flopwatch.results import acceptance
 from flopwatch.results.checkup import checkup_tables
 from flopwatch.results.result import Result
@@ -131,6 +132,8 @@ def hashing(name, backend, rate, **fields):
 def test_only_the_same_work_gets_a_verdict():
     ours = hashing("pow", "flopwatch", 9)
     assert Run([ours, hashing("pow", "openssl", 1)]).verdict.winner == "flopwatch"
+    sizes = [Result(name="f", params={"n": n}, seconds=n) for n in (1, 9)]
+    assert Run(sizes).verdict is None
     assert Run([ours, hashing("sha256", "flopwatch", 1)]).verdict is None
 
 
@@ -177,12 +180,18 @@ def test_a_report_of_several_workloads_has_the_check_ups_summary(form):
     ("machine", "words"),
     [
         ({"objections": ["--expect-gpus 8, but there are 7."]}, "there are 7"),
-        ({"devices": [{"device": "cuda:0", "pcie_width": 8, "pcie_width_max": 16}]}, "8 of 16"),
+        ({"devices": [{"device": "cuda:0", "pcie_width": 8, "pcie_width_max": 16}]}, "degraded"),
     ],
 )
-def test_a_rejected_machine_gets_no_clean_report(cli, tmp_path, machine, words):
-    Run([hashing("pow", "flopwatch", 9, error=0)], machine).save(tmp_path / "r.json")
-    done = cli("report", "r.json", "--format", "html")
-    assert "The machine is not as it should be" in done.stdout
-    assert words in done.stdout
-    assert words in done.stderr
+@pytest.mark.parametrize("form", ["table", "markdown", "html"])
+def test_a_rejected_machine_gets_no_clean_report(machine, words, form):
+    def source(host, facts):
+        return Source("", Run([hashing("pow", "flopwatch", 9, error=0)], facts | {"host": host}))
+
+    rejected = source("a", machine)
+    text = render_sources([rejected, source("b", {})], form, 80)
+    assert words in text
+    assert form != "html" or "The machine is not as it should be" in text
+    assert (
+        words not in render_sources([rejected, source("a", {})], form, 80).partition("History")[0]
+    )

@@ -179,6 +179,10 @@ class Backend:
         """Would a function do the same work on a clone?"""
         return True
 
+    def spent(self, array: Any) -> bool:  # noqa: ARG002
+        """Has a call used its memory for something else?"""
+        return False
+
     def mutable(self, array: Any) -> bool:  # noqa: ARG002
         return True
 

@@ -165,6 +165,9 @@ class Jax(Backend):
         for name, value in settings.items():
             self.lib.config.update(name, value)
 
+    def spent(self, array: Any) -> bool:
+        return bool(array.is_deleted())
+
     def mutable(self, array: Any) -> bool:  # noqa: ARG002
         return False
 

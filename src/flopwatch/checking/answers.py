@@ -1,7 +1,9 @@
 """Judging a user's answer, which may be nested, against the reference's."""
 
+import copy
 import math
 import numbers
+from collections import deque
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -44,7 +46,7 @@ def _part(leaf: Any) -> Part:
         host = np.array(leaf)
         dtype = str(host.dtype)
     else:
-        return Part(bytes(leaf) if isinstance(leaf, bytearray) else leaf, None)
+        return Part(copy.copy(leaf) if isinstance(leaf, bytearray | set | deque) else leaf, None)
     return Part(host, dtype) if host.dtype.kind in "biufc" else Part(host.tolist(), None)
 
 

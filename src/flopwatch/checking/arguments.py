@@ -135,7 +135,9 @@ class Arguments:
 
     def containers(self, leaving_out: Sequence[int]) -> Containers:
         left_out = {position % len(self.args) for position in leaving_out}
-        return Containers([self.kwargs, *(a for i, a in enumerate(self.args) if i not in left_out)])
+        nest = [self.kwargs, *(each for i, each in enumerate(self.args) if i not in left_out)]
+        arrays = self.arrays()
+        return Containers(nest, lambda: any(backend.spent(array) for backend, array in arrays))
 
     def restorer(self, source: "Arguments", places: set[int]) -> Callable[[], None]:
         """A function that puts `source`'s values back into the leaves at these places."""

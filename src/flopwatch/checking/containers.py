@@ -2,7 +2,7 @@
 
 import operator
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from flopwatch.checking import trees
@@ -11,18 +11,42 @@ _CHANGEABLE: tuple[Any, ...] = (list, dict, set, bytearray, deque)
 
 
 class Containers:
-    """What each container of a nest holds now. The things held are not copied."""
+    """What each container of a nest holds now. The things held are not copied.
 
-    def __init__(self, nest: Any) -> None:
+    `spent` says whether any of them has since been used up, so that there is no way back.
+    """
+
+    def __init__(self, nest: Any, spent: Callable[[], bool]) -> None:
         self._kept = [(container, _contents(container)) for container in _containers(nest, set())]
+        self._spent = spent
 
     def restore(self) -> bool:
-        """Put it all back, and say whether anything had changed."""
+        """Put it all back, and say whether that changed anything."""
         changed = [(each, held) for each, held in self._kept if not _holds(each, held)]
+        if not changed or self._spent():
+            return False
         for container, held in changed:
-            container.clear()
-            (container.update if isinstance(container, dict | set) else container.extend)(held)
-        return bool(changed)
+            _put_back(container, held)
+        return True
+
+
+def _put_back(container: Any, held: Any) -> None:
+    """Keeping its capacity, or the next timed call would pay for growing it."""
+    if isinstance(container, list | bytearray):
+        container[:] = held
+        return
+    if isinstance(container, set):
+        container -= container - held
+        container |= held - container
+        return
+    if isinstance(container, dict):
+        for key in container.keys() - held.keys():
+            del container[key]
+        for key, value in held.items():
+            container[key] = value
+    if not _holds(container, held):  # a deque, or a dict in another order
+        container.clear()
+        (container.update if isinstance(container, dict) else container.extend)(held)
 
 
 def _containers(node: Any, seen: set[int]) -> Iterator[Any]:

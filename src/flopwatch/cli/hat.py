@@ -177,7 +177,7 @@ def hat(
 
     def keep(results: "list[Result]") -> None:
         if store_in_hat:
-            store_in_header(header, results)
+            store_in_header(header, [each for each in results if len(each.repeats) == repeat])
         for result in results if verbose else ():
             output.tell(f"{result.name}: {result.reason or result.note}")
 

@@ -35,7 +35,6 @@ def report(
     """
     from flopwatch.report import render_sources
     from flopwatch.report.history import Source
-    from flopwatch.results.acceptance import objections_to
     from flopwatch.results.folder import result_files
     from flopwatch.results.run import load
 
@@ -47,8 +46,6 @@ def report(
         raise InputError(f"{files[0]}: it holds no results; measure again with --out.")
     output.deliver(render_sources(sources, chosen, output.terminal_width(), details=details), out)
     for source in sources:
-        for objection in objections_to(source.run.machine, source.run.results):
-            output.tell(f"{source.name}: {objection}")
         if source.run.extra.get("unfinished"):
             output.tell(f"{source.name}: its run was cut short, so cases may be missing.")
     output.write_plots(sources[-1].run, plots)

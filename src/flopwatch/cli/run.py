@@ -74,7 +74,7 @@ def run(
         int | None, option("N", "For sha256: each message's length.", _CASES, min=0)
     ] = None,
     widths: Annotated[
-        str | None, option("WIDTHS", "For mlp: the layers, such as 784-256-128-10.", _CASES)
+        str | None, option("LAYERS", "For mlp: their widths, such as 784-256-128-10.", _CASES)
     ] = None,
     batch: Annotated[int | None, option("N", "For mlp: the batch size.", _CASES, min=1)] = None,
     cache: Annotated[

@@ -2,13 +2,19 @@
 
 from collections.abc import Sequence
 
-from flopwatch.report.history import Source, history_tables, newest_results, oldest_first
-from flopwatch.report.markdown import as_markdown
+from flopwatch.report.history import (
+    Source,
+    history_tables,
+    newest_results,
+    objections,
+    oldest_first,
+)
+from flopwatch.report.markdown import as_markdown, escape
 from flopwatch.report.spreadsheet import as_csv
 from flopwatch.results.checkup import summary_tables
 from flopwatch.results.folder import with_backends
 from flopwatch.results.run import Run
-from flopwatch.results.table import as_text
+from flopwatch.results.table import as_text, printable
 from flopwatch.results.tabulate import tabulate
 
 
@@ -38,5 +44,9 @@ def render_sources(
     tables += history_tables(sources)
     # A terminal shows the end of a long output, and a document its start.
     summary = [table for run in runs for table in summary_tables(run)]
-    tables = summary + tables if form == "markdown" else tables + summary
-    return as_markdown(tables) if form == "markdown" else as_text(tables, width)
+    against = objections(sources)
+    if form == "markdown":
+        return "\n\n".join(
+            [*(f"**{escape(line)}**" for line in against), as_markdown(summary + tables)]
+        )
+    return "\n\n".join([as_text(tables + summary, width), *map(printable, against)])

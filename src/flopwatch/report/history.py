@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from functools import cached_property
 
+from flopwatch.results.acceptance import objections_to
 from flopwatch.results.cases import Case, by_case, case_labels
 from flopwatch.results.comparison_table import time_cell
 from flopwatch.results.differences import machine_differences, method_differences
@@ -50,6 +51,16 @@ def oldest_first(sources: Sequence[Source]) -> list[Source]:
     if all(source.moment for source in sources):
         return sorted(sources, key=lambda source: source.moment or 0)
     return list(sources)
+
+
+def objections(sources: Sequence[Source]) -> list[str]:
+    """What speaks against each host, by its newest run."""
+    newest = {str(source.run.machine.get("host") or ""): source.run for source in sources}
+    return [
+        f"{host}: {line}" if host else line
+        for host, run in newest.items()
+        for line in objections_to(run.machine, run.results)
+    ]
 
 
 def newest_results(sources: Sequence[Source]) -> list[Run]:

@@ -9,14 +9,13 @@ from flopwatch.report.change_charts import trend_charts
 from flopwatch.report.drawing import MOST_CHARTS, Drawing, charts
 from flopwatch.report.evidence_charts import distributions, telemetry_charts
 from flopwatch.report.frame import Block, Card, Section
-from flopwatch.report.history import Source, history_tables, newest_results
+from flopwatch.report.history import Source, history_tables, newest_results, objections
 from flopwatch.report.machine import machine_facts
 from flopwatch.report.rate_charts import bar_charts, gemm_charts
 from flopwatch.report.roofline import rooflines, unplaced
 from flopwatch.report.staircase_charts import staircases
 from flopwatch.report.sweep_charts import sweeps
 from flopwatch.report.timeline_charts import timelines
-from flopwatch.results.acceptance import objections_to
 from flopwatch.results.checkup import summary_tables
 from flopwatch.results.result import Result
 from flopwatch.results.run import Run
@@ -43,7 +42,7 @@ def report_page(sources: Sequence[Source]) -> str:
     opening = [*first(findings.contests), *first(findings.best_figures), *first(_machine_cards)]
     if len(sources) > 1:
         opening.insert(0, f"This is the newest result of each case in {len(sources):,} runs.")
-    objections = [line for run in runs for line in objections_to(run.machine, run.results)]
+    against = objections(sources)
     cut_short = bool(sources[-1].run.extra.get("unfinished"))
     notices = [*findings.notices(results)]
     sections = [
@@ -63,8 +62,8 @@ def report_page(sources: Sequence[Source]) -> str:
     ]
     return frame.page(
         _title(sources[-1]),
-        *findings.verdict(results, cut_short=cut_short, rejected=bool(objections)),
-        [*objections[:_MOST_FINDINGS], *opening],
+        *findings.verdict(results, cut_short=cut_short, rejected=bool(against)),
+        [*against[:_MOST_FINDINGS], *opening],
         sections,
     )
 

@@ -77,7 +77,7 @@ class Comparison:
         gate = f"the {100 * self.fail_above:g}% gate"
         if self.failures:
             return f"{units.counted(len(self.failures), 'case')} failed {gate}. {text}"
-        if unsure := sum(_fails(case, self.fail_above, {*FAIL_ON}) for case in self.cases):
+        if unsure := sum(_unjudged(case, self.fail_above) for case in self.cases):
             doubt = f"{units.counted(unsure, 'case')} could not be judged"
             return f"Nothing is sure to fail {gate}, but {doubt}. {text}"
         return f"Passed {gate}. {text}"
@@ -234,6 +234,11 @@ def _fails(case: Change, tolerance: float, also: set[str]) -> bool:
     if case.verdict == "vanished":
         return "missing" in also
     return case.verdict == "began to fail" or case.verdict in also
+
+
+def _unjudged(case: Change, tolerance: float) -> bool:
+    """Could it be too slow, for all that is known?"""
+    return case.verdict in {"fixed", "still fails"} or _fails(case, tolerance, {*FAIL_ON})
 
 
 def _notes(pairs: list[tuple[Result, Result]], tolerance: float) -> Iterator[str]:

@@ -55,7 +55,7 @@ def _file_name(machine: Mapping[str, Any], cpu: bool) -> str:
     The digest is of the cards' UUIDs: under a launcher, every task may call its card `cuda:0`.
     The time and the random ending give each run a file of its own.
     """
-    host = machine.get("node") or machine.get("host") or ""
+    host = str(machine.get("node") or machine.get("host") or "")
     cards = [device["uuid"] for device in machine.get("devices") or () if device.get("uuid")]
     kinds = [f"{len(cards)}gpu"] * bool(cards) + ["cpu"] * (cpu or not cards)
     digest = hashlib.sha256(repr((host, sorted(cards))).encode()).hexdigest()[:10]

@@ -113,9 +113,11 @@ class Run:
 
 
 def _work(result: Result) -> tuple[Any, ...]:
-    """Hashes are neither `flops` nor `bytes`, so only a workload's case tells them apart."""
-    case = (result.name, result.key[-1]) if is_lined_up(result) else None
-    return result.flops, result.bytes, race_title(result), case
+    """Where no count tells of it, the params do; but in a search or a package, they are tuning."""
+    if is_lined_up(result):  # hashes are neither `flops` nor `bytes`
+        return result.name, result.key[-1]
+    told = result.flops or result.bytes or result.stage or result.backend == "hat"
+    return result.flops, result.bytes, race_title(result), None if told else result.key[-1]
 
 
 def write_run(run: Run, path: Path) -> None:

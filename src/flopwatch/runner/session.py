@@ -4,6 +4,7 @@ import functools
 import inspect
 import math
 import numbers
+import time
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -16,6 +17,7 @@ from flopwatch.devices.gpu import gpu
 from flopwatch.errors import InputError
 from flopwatch.results.file import plain
 from flopwatch.results.result import Result
+from flopwatch.results.units import duration
 from flopwatch.runner.contest import Entry, plan_cache, record_check, time_entries
 from flopwatch.runner.locate import Scout
 from flopwatch.runner.machine import describe_machine
@@ -27,6 +29,7 @@ from flopwatch.timing.subject import Subject
 
 Function = Callable[..., Any]
 _DEFAULT_BUDGET = 1.0
+_UPSETTING = 50  # times a call's length
 
 
 @dataclass
@@ -218,9 +221,10 @@ def _time_on(
     flushing = plan_cache(site, options.cache, 0, 0)
     plan = plan_cache(site, options.cache, touched, held)
 
+    restoring: list[float] = []
     # Nor does it cool a function that uses little of them, such as a look-up in a large table.
     for attempt in (plan, flushing) if plan.sets > 1 else (flushing,):
-        entries = _entries(field, examiner, options, attempt.sets)
+        entries = _entries(field, examiner, options, attempt.sets, restoring)
         with examiner.undoing():
             time_entries(entries, site, attempt, budget, on_turn=lambda _entry: alive())
         quickest = min(result.seconds or 0 for result, _ in field)
@@ -233,6 +237,13 @@ def _time_on(
 
     for entry in entries:
         result = entry.result
+        if device == "cpu" and min(restoring, default=0) > _UPSETTING * (result.seconds or 0):
+            result.warn(
+                "coarse-timer",
+                f"The arguments change, and restoring them takes {duration(min(restoring))} before "
+                "each call, which upsets the caches for so short a one. Time more work in each "
+                "call, or let it go on changing them through a closure.",
+            )
         if not options.reference and any("tf32" in k["name"].lower() for k in result.kernels):
             result.warn(
                 "low-precision",
@@ -242,8 +253,13 @@ def _time_on(
 
 
 def _entries(
-    field: list[tuple[Result, Scout]], examiner: Examiner, options: Options, copies: int
+    field: list[tuple[Result, Scout]],
+    examiner: Examiner,
+    options: Options,
+    copies: int,
+    restoring: list[float],
 ) -> list[Entry]:
+    """`restoring` gets the seconds that each restoring of the arguments takes."""
     sets = [examiner.working, *(examiner.working.clone() for _ in range(copies - 1))]
     order = rotation(len(sets))
     restorers = [*filter(None, map(examiner.restorer, sets))]
@@ -252,7 +268,9 @@ def _entries(
 
     def prepare(index: int) -> None:
         """Restores the set just used, so that the one about to be used stays out of the cache."""
+        start = time.perf_counter()
         restorers[index - 1]()
+        restoring.append(time.perf_counter() - start)
 
     return [
         Entry(
