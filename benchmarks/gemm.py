@@ -55,7 +55,9 @@ def summary(path, plot=None):
     print("|:--" + "|--:" * 7 + "|")
     ratios = {}
     for dtype, lineup in lineups(results).items():
-        ours = {shape: result.rate for shape, result in lineup["flopwatch"].items() if result.ok}
+        ours = {shape: r.rate for shape, r in lineup.get("flopwatch", {}).items() if r.ok}
+        if not ours:
+            continue
         own = ratios[dtype] = {
             shape: rate / lineup["cuBLAS"][shape].rate for shape, rate in ours.items()
         }

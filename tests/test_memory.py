@@ -13,6 +13,7 @@ from flopwatch.checking.bench import Bench
 from flopwatch.cli import numbers
 from flopwatch.kernels import copy
 from flopwatch.kernels.stream import INPUTS, host
+from flopwatch.runner.ceilings import clear_leader
 from flopwatch.workloads._base import Data
 from flopwatch.workloads.memory import WORKLOAD
 
@@ -43,6 +44,22 @@ def test_our_kernels_agree_with_numpy(kernel, dtype, plain, monkeypatch):
             contender.bind(data)()
             assert judge([out]).fault is None
             np.testing.assert_allclose(out.array, theirs, rtol=1e-4, atol=1e-5 * size**0.5)
+
+
+def test_only_a_clear_and_steady_gain_changes_the_variant():
+    def leader(*mixed):
+        return clear_leader([{"streaming": 10, "prefetching": 9, "mixed": rate} for rate in mixed])
+
+    assert leader(12, 11, 9) == "mixed"
+    assert leader(10.3, 10.3, 10.3) == leader(20, 10, 10) == "streaming"
+
+
+def test_the_probes_choice_holds_only_beyond_the_cache(monkeypatch, tmp_path):
+    monkeypatch.setenv("FLOPWATCH_CACHE", str(tmp_path))
+    monkeypatch.setattr("flopwatch.kernels.choices._own", {})
+    assert host.usual_variant("copy", 2**40) == "streaming"
+    host.keep_for_memory("copy", "mixed")
+    assert [host.usual_variant("copy", size) for size in (64, 2**40)] == ["cached", "mixed"]
 
 
 def test_one_wrong_element_fails():
@@ -89,7 +106,7 @@ def test_without_a_compiler_the_rest_run(cli, tmp_path):
 def test_copy_takes_any_length_and_alignment(length, start, to, variant):
     out = np.zeros_like(SOURCE)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(host, "usual_variant", lambda _: variant)
+        patch.setattr(host, "usual_variant", lambda *_: variant)
         copy(SOURCE[start : start + length], out[to : to + length])
     assert np.array_equal(out[to : to + length], SOURCE[start : start + length])
     assert np.count_nonzero(out) == length

@@ -6,12 +6,13 @@ import datetime
 import functools
 import json
 import platform
+from statistics import median
 
 from flopwatch.checking.bench import Bench
 from flopwatch.devices.cpu import cpu, thread_count
 from flopwatch.devices.limits import Limits, cpu_bounds
 from flopwatch.errors import FlopwatchError
-from flopwatch.kernels import native, store
+from flopwatch.kernels import native, nvrtc, store
 from flopwatch.kernels.stream import C_TYPES, INPUTS, REDUCTIONS, host
 from flopwatch.runner.worker import Pulse, Worker
 from flopwatch.timing.threads import Crowding
@@ -20,6 +21,8 @@ from flopwatch.workloads.memory import default_array_bytes
 
 _SLACK = 1.5  # turbo and neighbours move a CPU's ceilings
 _PROBE_STEPS = 500_000
+_ROUNDS = 3
+_CLEAR_GAIN = 1.05
 
 
 def cpu_limits(precision: str | None) -> Limits:
@@ -54,7 +57,8 @@ def build_probes() -> None:
 
 
 def _key(threads: int) -> str:
-    return f"{platform.node()} {cpu()} {threads} {datetime.date.today().isocalendar()[:2]}"
+    week = datetime.date.today().isocalendar()[:2]
+    return f"{platform.node()} {cpu()} {threads} {week} {nvrtc.fingerprint('stream')}"
 
 
 def _raised(known: dict[str, float], threads: int) -> dict[str, float]:
@@ -62,17 +66,22 @@ def _raised(known: dict[str, float], threads: int) -> dict[str, float]:
     try:
         native.compiler()
         with Worker(timeout=60) as worker:  # the probes' threads stay out of the caller's process
-            measured, disturbed = worker.call(_probe)
+            measured, best_variants, disturbed = worker.call(_probe)
     except FlopwatchError:
         return known
     if known or not disturbed:  # too low a ceiling would make honest rates look impossible
         known.update({name: max(rate, known.get(name, 0)) for name, rate in measured.items()})
         store.put("ceilings", _key(threads), json.dumps(known).encode())
+    for kernel, variant in () if disturbed else best_variants.items():
+        host.keep_for_memory(kernel, variant)
     return known
 
 
-def _probe(pulse: Pulse) -> tuple[dict[str, float], bool]:
-    """The best of many short tries: whatever else happens only slows one down."""
+def _probe(pulse: Pulse) -> tuple[dict[str, float], dict[str, str], bool]:
+    """The ceilings, the variant that suits each memory kernel, and whether others intruded.
+
+    A ceiling is the best of many short tries: whatever else happens only slows one down.
+    """
     libraries = {dtype: host.library(dtype) for dtype in C_TYPES}
     bench = Bench("cpu")
     size = default_array_bytes("cpu")
@@ -85,9 +94,23 @@ def _probe(pulse: Pulse) -> tuple[dict[str, float], bool]:
         dtype: max(library.probe_arithmetic(_PROBE_STEPS) for _ in range(60))
         for dtype, library in libraries.items()
     }
-    rates = []
+    fastest, chosen = 0.0, {}
     for kernel, inputs in INPUTS.items():
         pulse.again()
-        run = host.passes(kernel, "streaming", [a, b][:inputs], out, 1)
-        rates += [(inputs + (kernel not in REDUCTIONS)) * size / run(1) for _ in range(4)]
-    return measured | {"memory": max(rates)}, crowding.share() > CROWDED
+        moved = (inputs + (kernel not in REDUCTIONS)) * size
+        runs = {
+            variant: host.passes(kernel, variant, [a, b][:inputs], out, 1)
+            for variant in host.variants_for_memory(kernel)
+        }
+        rounds = [{name: moved / run(1) for name, run in runs.items()} for _ in range(_ROUNDS)]
+        fastest = max(fastest, *(rate for rates in rounds for rate in rates.values()))
+        chosen[kernel] = clear_leader(rounds)
+    return measured | {"memory": fastest}, chosen, crowding.share() > CROWDED
+
+
+def clear_leader(rounds: list[dict[str, float]]) -> str:
+    """Of variants with their rates in each round: the first, unless another is clearly faster."""
+    usual = next(iter(rounds[0]))
+    gains = {name: median(rates[name] / rates[usual] for rates in rounds) for name in rounds[0]}
+    best = max(gains, key=gains.__getitem__)
+    return best if gains[best] > _CLEAR_GAIN else usual

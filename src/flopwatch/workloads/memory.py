@@ -116,8 +116,8 @@ class Memory(Workload):
         if device != "cpu":
             return _gpu_contenders(kernel)
         host.library(params["dtype"])
-        usual = host.usual_variant(int(self.count(params).bytes or 0))
-        names = ["cached"] if kernel in REDUCTIONS else dict.fromkeys([usual, *host.VARIANTS])
+        usual = host.usual_variant(kernel, int(self.count(params).bytes or 0))
+        names = dict.fromkeys([usual, *host.variants(kernel)])
         return [_cpu_contender(kernel, name) for name in names]
 
     def keep(self, params: Params, device: str, variant: str) -> None:

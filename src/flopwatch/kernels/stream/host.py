@@ -10,11 +10,13 @@ import numpy as np
 
 from flopwatch.devices.cpu import cpu, spread_over_cores, thread_count
 from flopwatch.errors import UnavailableError
-from flopwatch.kernels import native
-from flopwatch.kernels.stream import C_TYPES, INPUTS
+from flopwatch.kernels import choices, native, nvrtc
+from flopwatch.kernels.stream import C_TYPES, INPUTS, REDUCTIONS
 
-VARIANTS = ("cached", "streaming")
-"""Streaming stores skip the caches, which saves reading each line before it is overwritten."""
+# In the order in which the C source numbers them. Streaming stores skip the caches, which saves
+# reading each line before it is overwritten, and wins where memory is the limit. Where a core's own
+# lines in flight are, as on a few cores of a Xeon, prefetching wins, or that with half streamed.
+VARIANTS = ("cached", "streaming", "prefetching", "mixed")
 
 _started: dict[tuple[str, ...], int] = {}  # the process in which each build's pool runs
 _starting = threading.Lock()
@@ -38,8 +40,27 @@ def library(dtype: str = "float32") -> Any:
     return built
 
 
-def usual_variant(touched: int) -> str:
-    return "streaming" if touched > cpu().last_cache else "cached"
+def variants(kernel: str) -> tuple[str, ...]:
+    return ("cached", "prefetching") if kernel in REDUCTIONS else VARIANTS
+
+
+def variants_for_memory(kernel: str) -> tuple[str, ...]:
+    """Those for arrays beyond the last cache. The first is used until another is known better."""
+    return variants(kernel) if kernel in REDUCTIONS else VARIANTS[1:]
+
+
+def usual_variant(kernel: str, touched: int) -> str:
+    if touched <= cpu().last_cache:
+        return "cached"
+    return choices.kept(_key(kernel)) or variants_for_memory(kernel)[0]
+
+
+def keep_for_memory(kernel: str, variant: str) -> None:
+    choices.keep(_key(kernel), variant)
+
+
+def _key(kernel: str) -> str:
+    return f"stream {kernel} {cpu().name} {thread_count()} {nvrtc.fingerprint('stream')}"
 
 
 def passes(
@@ -51,8 +72,8 @@ def passes(
         raise ValueError("the arrays must be contiguous and aligned to 64 bytes")
     stream, number = library(str(out.dtype)).stream, list(INPUTS).index(kernel)
     a, b, to = (array.ctypes.data for array in (arrays[0], arrays[len(inputs) - 1], out))
-    streaming = variant == "streaming"
-    return lambda count: float(stream(number, streaming, a, b, to, arrays[0].size, scalar, count))
+    way = VARIANTS.index(variant)
+    return lambda count: float(stream(number, way, a, b, to, arrays[0].size, scalar, count))
 
 
 def touch_first(array: np.ndarray) -> None:
@@ -61,4 +82,4 @@ def touch_first(array: np.ndarray) -> None:
 
 
 def copy_bytes(source: int, to: int, size: int) -> None:
-    library().copy_bytes(source, to, size, usual_variant(2 * size) == "streaming")
+    library().copy_bytes(source, to, size, VARIANTS.index(usual_variant("copy", 2 * size)))

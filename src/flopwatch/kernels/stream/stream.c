@@ -28,7 +28,7 @@
 #endif
 
 typedef REAL Vector __attribute__((vector_size(WIDTH)));
-enum { LANES = WIDTH / sizeof(REAL), UNROLL = 8, STEP = LANES * UNROLL, PAGE = 4096 };
+enum { LANES = WIDTH / sizeof(REAL), UNROLL = 8, STEP = LANES * UNROLL, PAGE = 4096, LINE = 64 };
 
 #define INLINE static inline __attribute__((always_inline))
 #define AT(array, index) load((array) + (index))
@@ -51,44 +51,67 @@ static size_t boundary(size_t count, size_t size, int thread, int threads) {
 // ---- The memory workload. Arrays are aligned to 64 bytes.
 
 enum { COPY, SCALE, ADD, TRIAD, DOT, READ, WRITE };
+enum { CACHED, STREAMING, PREFETCHING, MIXED };  // host.py says what each is for
+enum { AHEAD = 1536 / sizeof(REAL) };
 
 #define COMBINE(kernel, a, b, scalar)                                                                   \
     ((kernel) == SCALE ? (scalar) * (a) : (kernel) == ADD ? (a) + (b) : (kernel) == TRIAD ? (a) + (scalar) * (b) \
      : (kernel) == DOT ? (a) * (b) : (kernel) == WRITE ? (scalar) : (a))
 
 typedef struct {
-    int kernel, streaming;
+    int kernel, variant;
     const REAL *a, *b;
     REAL *out, scalar;
     size_t count, passes;
     double *sums;
 } Job;
 
-INLINE void map(int kernel, int streaming, const Job *job, size_t i, size_t end) {
-    const REAL *a = job->a, *b = job->b, scalar = job->scalar;
-    const Vector scalars = (Vector){0} + scalar;
-    REAL *out = job->out;
-    for (; i + STEP <= end; i += STEP) {
+INLINE void prefetch_inputs(int kernel, const REAL *a, const REAL *b, size_t i) {
+    if (kernel != WRITE) __builtin_prefetch(a + i + AHEAD);
+    if (kernel == ADD || kernel == TRIAD || kernel == DOT) __builtin_prefetch(b + i + AHEAD);
+}
+
+INLINE void map_step(int kernel, int streaming, int prefetching, Job job, size_t i) {
 #pragma GCC unroll 8
-        for (size_t j = 0; j < STEP; j += LANES) {
-            const Vector value = COMBINE(kernel, AT(a, i + j), AT(b, i + j), scalars);
-            if (streaming) STREAM(out + i + j, value);
-            else store(out + i + j, value);
+    for (size_t j = 0; j < STEP; j += LANES) {
+        if (prefetching && j * sizeof(REAL) % LINE == 0) {
+            prefetch_inputs(kernel, job.a, job.b, i + j);
+            if (!streaming) __builtin_prefetch(job.out + i + j + AHEAD, 1);
         }
+        const Vector value = COMBINE(kernel, AT(job.a, i + j), AT(job.b, i + j), (Vector){0} + job.scalar);
+        if (streaming) STREAM(job.out + i + j, value);
+        else store(job.out + i + j, value);
     }
-    for (; i < end; ++i) out[i] = COMBINE(kernel, a[i], b[i], scalar);
-    if (streaming) FINISH_STREAMING();
+}
+
+INLINE void map(int kernel, Job job, size_t i, size_t end) {
+    // The prefetching variants walk two halves at once, which keeps more lines in flight.
+    const size_t half = job.variant == PREFETCHING || job.variant == MIXED ? (end - i) / (2 * STEP) * STEP : 0;
+    const size_t middle = i + half;
+    if (job.variant == MIXED)
+        for (; i < middle; i += STEP) map_step(kernel, 0, 1, job, i), map_step(kernel, 1, 1, job, i + half);
+    for (; i < middle; i += STEP) map_step(kernel, 0, 1, job, i), map_step(kernel, 0, 1, job, i + half);
+    i += half;
+
+    if (job.variant == STREAMING)
+        for (; i + STEP <= end; i += STEP) map_step(kernel, 1, 0, job, i);
+    for (; i + STEP <= end; i += STEP) map_step(kernel, 0, 0, job, i);
+    for (; i < end; ++i) job.out[i] = COMBINE(kernel, job.a[i], job.b[i], job.scalar);
+    if (job.variant == STREAMING || job.variant == MIXED) FINISH_STREAMING();
 }
 
 // Short runs are summed in vectors and then added in double precision.
-INLINE double sum(int kernel, const Job *job, size_t i, size_t end) {
+INLINE double sum(int kernel, int prefetching, const Job *job, size_t i, size_t end) {
     const REAL *a = job->a, *b = job->b;
     double total = 0;
     while (i + STEP <= end) {
         Vector sums[UNROLL] = {{0}};
         for (int steps = 0; steps < 1024 && i + STEP <= end; ++steps, i += STEP)
 #pragma GCC unroll 8
-            for (int j = 0; j < UNROLL; ++j) sums[j] += COMBINE(kernel, AT(a, i + j * LANES), AT(b, i + j * LANES), (Vector){0});
+            for (int j = 0; j < UNROLL; ++j) {
+                if (prefetching && j * WIDTH % LINE == 0) prefetch_inputs(kernel, a, b, i + j * LANES);
+                sums[j] += COMBINE(kernel, AT(a, i + j * LANES), AT(b, i + j * LANES), (Vector){0});
+            }
         for (int j = 1; j < UNROLL; ++j) sums[0] += sums[j];
         for (int lane = 0; lane < LANES; ++lane) total += sums[0][lane];
     }
@@ -103,15 +126,16 @@ static void stream_share(const void *argument, int thread, int threads) {
     volatile double total = 0;
     for (size_t pass = 0; pass < job->passes; ++pass) {
         switch (job->kernel) {
-#define MAP(kernel) \
-    case kernel: job->streaming ? map(kernel, 1, job, first, end) : map(kernel, 0, job, first, end); break
+#define MAP(kernel) case kernel: map(kernel, *job, first, end); break
+#define SUM(kernel) \
+    case kernel: total = job->variant == PREFETCHING ? sum(kernel, 1, job, first, end) : sum(kernel, 0, job, first, end); break
             MAP(COPY);
             MAP(SCALE);
             MAP(ADD);
             MAP(TRIAD);
             MAP(WRITE);
-            case DOT: total = sum(DOT, job, first, end); break;
-            case READ: total = sum(READ, job, first, end); break;
+            SUM(DOT);
+            SUM(READ);
         }
         __asm__ volatile("" ::: "memory");  // each pass must really be made
     }
@@ -119,9 +143,9 @@ static void stream_share(const void *argument, int thread, int threads) {
 }
 
 // Makes `passes` passes over the arrays, and returns the seconds that they took.
-double stream(int kernel, int streaming, const REAL *a, const REAL *b, REAL *out, size_t count, double scalar, size_t passes) {
+double stream(int kernel, int variant, const REAL *a, const REAL *b, REAL *out, size_t count, double scalar, size_t passes) {
     double sums[MOST_THREADS], total = 0;
-    const Job job = {kernel, streaming, a, b, out, scalar, count, passes, sums};
+    const Job job = {kernel, variant, a, b, out, scalar, count, passes, sums};
     const double elapsed = run_on_pool(stream_share, &job);
     for (int thread = 0; thread < pool.threads; ++thread) total += sums[thread];
     if (kernel == DOT || kernel == READ) *out = total;
@@ -134,7 +158,7 @@ typedef struct {
     const char *from;
     char *to;
     size_t size;
-    int streaming;
+    int variant;
 } Bytes;
 
 static void copy_share(const void *argument, int thread, int threads) {
@@ -143,17 +167,19 @@ static void copy_share(const void *argument, int thread, int threads) {
     const size_t end = boundary(job->size, 1, thread + 1, threads);
     const char *from = job->from;
     char *to = job->to;
-    if (job->streaming) {
-        for (; i < end && (uintptr_t)(to + i) % 64; ++i) to[i] = from[i];
-#pragma GCC unroll 8
-        for (; i + WIDTH <= end; i += WIDTH) STREAM(to + i, AT(from, i));
-        FINISH_STREAMING();
+    if (job->variant != CACHED) {
+        // Whole vectors only, which move any bits unchanged, from any address to an aligned one.
+        for (; i < end && (uintptr_t)(to + i) % LINE; ++i) to[i] = from[i];
+        const size_t count = (end - i) / (UNROLL * WIDTH) * STEP;
+        const Job body = {.variant = job->variant, .a = (const void *)(from + i), .out = (void *)(to + i)};
+        map(COPY, body, 0, count);
+        i += count * sizeof(REAL);
     }
     memcpy(to + i, from + i, end - i);
 }
 
-void copy_bytes(const char *from, char *to, size_t size, int streaming) {
-    const Bytes job = {from, to, size, streaming};
+void copy_bytes(const char *from, char *to, size_t size, int variant) {
+    const Bytes job = {from, to, size, variant};
     if (size < 1 << 20) copy_share(&job, 0, 1);  // sooner done than the threads are woken
     else run_on_pool(copy_share, &job);
 }
