@@ -72,8 +72,7 @@ class Examiner:
     def check(self, callers: dict[str, Caller]) -> dict[str, Judgement]:
         """Call each function once, and judge it if there is a reference."""
         self._restored, self._containers_change = self._original.places(self._inplace), False
-        watch = self._watching if self._watchful else contextlib.nullcontext
-        self._first = self._collect(callers, self._original, second=False, watch=watch)
+        self._first = self._collect(callers, self._original, second=False)
         if self._private:
             self.working = self.working.refilled(self._original)
         if self._reference is None:
@@ -191,16 +190,12 @@ class Examiner:
         return {name: answers.judge(answer, expected, self._bounds) for name, answer in got.items()}
 
     def _collect(
-        self,
-        callers: dict[str, Caller],
-        values: Arguments,
-        *,
-        second: bool,
-        watch: Callable[[], contextlib.AbstractContextManager[None]] = contextlib.nullcontext,
+        self, callers: dict[str, Caller], values: Arguments, *, second: bool
     ) -> dict[str, Answer]:
         # The reference runs last and every value is kept until then. Otherwise an allocator could
         # hand a function that writes nothing the memory that holds somebody's right answer.
         kept, collected = [], {}
+        watch = self._watching if self._watchful and not second else contextlib.nullcontext
         for name, call in callers.items():
             if self._private:
                 self.working = self.working.refilled(values)
@@ -218,9 +213,10 @@ class Examiner:
                 f"{name} returns None, so there is nothing to compare with the reference; "
                 "return the answer, or give its position in outputs or inplace."
             )
-        arguments = {id(array) for _, array in self.working.arrays()}
-        if answer is not value and any(id(array) not in arguments for _, array in arrays_in(value)):
-            self._returning.add(name)
+        if answer is not value:
+            arguments = {id(array) for _, array in self.working.arrays()}
+            if any(id(array) not in arguments for _, array in arrays_in(value)):
+                self._returning.add(name)
         return answers.capture(answer)
 
     def _written(self, arguments: Arguments) -> Any:

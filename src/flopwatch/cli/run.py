@@ -188,11 +188,11 @@ def run(
 
 def _show(run: "Run", form: Format, *, details: bool, named: bool) -> None:
     """As text, a check-up is its summary alone. The other forms have room for everything."""
-    from flopwatch.results.checkup import checkup_tables, is_checkup
+    from flopwatch.results.checkup import summary_tables
     from flopwatch.results.table import as_text
 
-    if form == Format.table and not (details or named) and is_checkup(run.results):
-        print(as_text(checkup_tables(run.results, run.machine), output.terminal_width()))
+    if form == Format.table and not (details or named) and (summary := summary_tables(run)):
+        print(as_text(summary, output.terminal_width()))
     else:
         output.show(run, form, details=details)
 

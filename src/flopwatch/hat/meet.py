@@ -41,7 +41,6 @@ class Meet:
         self._devices = dict.fromkeys(heat.cases[0].device for heat in heats)
         self._unusable: dict[str, str | None] = {}
         self._repeats: dict[str, list[Result]] = defaultdict(list)
-        self._merged: dict[str, Result] = {}
         cards = []
         for device in self._devices.keys() - {"cpu"}:
             found, self._unusable[device] = find_gpus()
@@ -74,12 +73,11 @@ class Meet:
         if race:
             result.race, result.contender = race, f"{result.name} {result.variant or ''}".strip()
         self._repeats[result.name].append(result)
-        self._merged[result.name] = merge_repeats(self._repeats[result.name])
-        return self._merged[result.name]
+        return merge_repeats(self._repeats[result.name])
 
     def _results(self) -> list[Result]:
         names = (function.name for function in self._package.functions)
-        return [self._merged[name] for name in names if name in self._merged]
+        return [merge_repeats(self._repeats[name]) for name in names if name in self._repeats]
 
     def _load(self) -> None:
         for device in self._devices:

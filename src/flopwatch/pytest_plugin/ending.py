@@ -14,7 +14,7 @@ from flopwatch.errors import InputError
 from flopwatch.files import require_writable
 from flopwatch.pytest_plugin.ledger import TRACED, Ledger
 from flopwatch.pytest_plugin.repeats import Repeats
-from flopwatch.results.destination import Destination, prepare_destination, result_path
+from flopwatch.results.destination import Destination, prepare_destination
 from flopwatch.results.result import Result
 from flopwatch.results.run import Run, write_run
 from flopwatch.results.table import Table, as_text, printable
@@ -132,8 +132,7 @@ class Ending:
             self.notes.append(f"No test measured anything, so {out} was not written.{hint}")
             return
         with self.writing("--flopwatch-out"):
-            on_cpu = any(result.device == "cpu" for result in run)
-            write_run(run, result_path(_anchored(self._config, out), run.machine, cpu=on_cpu))
+            write_run(run, _anchored(self._config, out))
             self.notes.append(f"Wrote {counted(len(run), 'result')} to {out}.")
 
 

@@ -17,14 +17,10 @@ from flopwatch.results.verdict import standing
 _TELLING = {"gemm": ("dtype",), "transfer": ("direction",), "aes": ("key_bits",)}
 
 
-def is_checkup(results: Sequence[Result]) -> bool:
-    """Are there several workloads to sum up?"""
-    return len({result.name for result in results if is_workload(result)}) > 1
-
-
 def summary_tables(run: Run) -> list[Table]:
-    """What a report says of the machine as a whole, if anything."""
-    return checkup_tables(run.results, run.machine) if is_checkup(run.results) else []
+    """What is said of the machine as a whole: nothing, unless there are several workloads."""
+    workloads = {result.name for result in run if is_workload(result)}
+    return checkup_tables(run.results, run.machine) if len(workloads) > 1 else []
 
 
 def checkup_tables(results: Sequence[Result], machine: Mapping[str, Any]) -> list[Table]:

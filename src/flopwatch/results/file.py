@@ -15,7 +15,8 @@ from flopwatch.results.schema import DamageError, result_check
 
 FORMAT = 1
 _DEEPEST = 50
-_STORED = tuple(f.name for f in dataclasses.fields(Result) if f.compare and f.name != "extra")
+_NOT_STORED = {"extra", "machine", "config"}
+_STORED = tuple(f.name for f in dataclasses.fields(Result) if f.name not in _NOT_STORED)
 
 
 def plain(value: Any) -> Any:

@@ -12,7 +12,7 @@ from flopwatch.errors import FailedError
 from flopwatch.files import read_text, write_atomically
 from flopwatch.results import file
 from flopwatch.results.cases import is_lined_up
-from flopwatch.results.destination import prepare_destination, result_path
+from flopwatch.results.destination import Destination, prepare_destination, result_path
 from flopwatch.results.labels import short_labels
 from flopwatch.results.result import Result
 from flopwatch.results.table import as_html, as_text
@@ -100,9 +100,7 @@ class Run:
         A folder, or a name that ends in a slash, gets a new file.
         """
         prepare_destination(path, "save")
-        file_path = result_path(path, self.machine, cpu=any(r.device == "cpu" for r in self))
-        write_run(self, file_path)
-        return file_path
+        return write_run(self, path)
 
     def __repr__(self) -> str:
         width = shutil.get_terminal_size((100, 24)).columns
@@ -120,9 +118,12 @@ def _work(result: Result) -> tuple[Any, ...]:
     return result.flops, result.bytes, race_title(result), None if told else result.key[-1]
 
 
-def write_run(run: Run, path: Path) -> None:
+def write_run(run: Run, destination: Destination) -> Path:
+    """As `Run.save`, for a place that has been checked already."""
+    path = result_path(destination, run.machine, cpu=any(r.device == "cpu" for r in run))
     header = {"created": run.created, "commit": run.commit, "machine": run.machine}
     write_atomically(path, file.encode(header | run.extra, run.results))
+    return path
 
 
 def load(path: str | os.PathLike[str]) -> Run:
