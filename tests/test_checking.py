@@ -1,5 +1,7 @@
 """The built-in workloads' data and judges."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 import torch
@@ -10,6 +12,7 @@ from flopwatch.backends import all_backends
 from flopwatch.backends._base import Stored
 from flopwatch.checking import product
 from flopwatch.checking.bench import Bench
+from flopwatch.checking.captured import captured_arrays
 from flopwatch.checking.product import ProductJudge
 
 BENCH = Bench("cpu")
@@ -76,3 +79,10 @@ def test_tf32_offered_as_float32_fails(check):
     assert "TF32" in judge(answer).fault
     assert judge(answer).error == pytest.approx(3e-4, rel=0.1)
     assert ProductJudge(BENCH, a, b, "tf32")(answer).fault is None
+
+
+def test_only_the_globals_that_a_function_names_count_as_held():
+    namespace = {"named": np.ones(1), "other": np.ones(2), "kernel": SimpleNamespace()}
+    function = eval("lambda: (named, kernel)", namespace)
+    namespace["kernel"].scope = namespace  # as a Triton kernel keeps its module's
+    assert [array.size for _, array in captured_arrays(function)] == [1]

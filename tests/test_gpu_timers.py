@@ -3,10 +3,12 @@
 import pytest
 
 from flopwatch.errors import FlopwatchError, UnavailableError
+from flopwatch.results.result import Result
 from flopwatch.timing.cupti import GATE_KERNEL, Activity, CuptiWatch, Tracer
 from flopwatch.timing.events import EventWatch
 from flopwatch.timing.subject import Subject
 from flopwatch.timing.sustain import sustain
+from flopwatch.timing.symbols import demangled
 
 LAUNCH = 20_000  # ns of Python for each launch
 
@@ -143,3 +145,12 @@ def test_sustained_rate_and_energy(gpu, seconds, power):
     )
     assert (held["seconds"], held["power"]) == (pytest.approx(2e-3), power)
     assert held["energy_per_call"] == (pytest.approx(1.0, rel=0.02) if seconds > 2 else None)
+
+
+def test_kernel_names_are_made_readable():
+    symbol = "_ZN2at6native12_GLOBAL__N_17softmaxILi4EfEEvPT0_"
+    assert demangled(symbol) == "at::native::softmax<4, float>(float*)"
+    assert [demangled(name) for name in ("f", "memcpy", "_Z9")] == ["f", "memcpy", "_Z9"]
+    kernels = [{"name": demangled(symbol), "share": 0.5}, {"name": "x" * 99, "share": 0.5}]
+    shown = str(Result(name="mine", seconds=1.0, kernels=kernels))
+    assert f"Kernels of mine: softmax<4, float>(float*) 50%, {'x' * 57}... 50%." in shown

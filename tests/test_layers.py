@@ -9,7 +9,7 @@ import pytest
 import flopwatch
 
 SOURCE = Path(flopwatch.__file__).parent
-ANYWHERE = {"errors", "files", "__version__"}
+ANYWHERE = {"collector", "errors", "files", "__version__"}
 
 
 def read_table():

@@ -72,6 +72,12 @@ def test_warm_up_is_left_out():
     assert max(map(max, turns)) == pytest.approx(1e-3)
 
 
+def test_the_turns_that_show_the_times_have_settled_are_kept():
+    clock = Clock()
+    assert timed(clock, [lambda: 2**-5]) == [[[2**-5]] * 6]
+    assert clock.time == 7 * 2**-5
+
+
 def test_a_long_call_is_made_only_three_times():
     clock = Clock()
     assert timed(clock, [lambda: 4.0]) == [[[4.0]] * 3]

@@ -1,6 +1,9 @@
 """What the GPU timers see and survive. benchmarks/timers.py shows how accurate they are."""
 
 import json
+import subprocess
+import sys
+from pathlib import Path
 
 import pytest
 
@@ -187,3 +190,12 @@ def test_it_shares_a_process_with_torch_profiler(x, tmp_path):
     after = measure(x.sin)
     after.save(tmp_path / "r.json")
     assert json.loads((tmp_path / "r.json").read_text())["results"][0]["timer"] == "cupti"
+
+
+def test_the_triton_example():
+    pytest.importorskip("triton")
+    example = Path(__file__).parents[2] / "examples/triton_softmax.py"
+    shown = subprocess.run([sys.executable, example], capture_output=True, text=True, check=True)
+    for words in ("95% interval", "by rotation", "softmax_row", "best: {'warps'"):
+        assert words in shown.stdout
+    assert "_ZN" not in shown.stdout

@@ -155,7 +155,8 @@ class Torch(Backend):
         dense = array.detach().to_dense()
         if self.dtype_of(dense).startswith(("bf", "float8")):
             dense = dense.float()
-        return np.array(dense.numpy(force=True))
+        host: np.ndarray = dense.numpy(force=True)
+        return host if dense.is_cuda else np.array(host)  # from a GPU it is a copy already
 
     def clone(self, array: Any) -> Any:
         if not self._is_plain(array):

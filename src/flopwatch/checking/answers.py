@@ -12,7 +12,7 @@ from flopwatch.backends import owner
 from flopwatch.checking import trees
 from flopwatch.checking.bounds import Judgement, Tally, shortfall, tolerance, wrong
 
-_PIECE = 2**22
+_PIECE = 2**14  # elements; the arrays that a piece needs stay in the cache
 _OUTLIER = 1e3
 # What a dtype cannot resolve near zero. GPUs may flush float32's subnormals.
 _GRAINS = {
@@ -142,7 +142,8 @@ def _compare(
         np, rtol, max(_typical(flat_expected, pieces, wide), grain and grain / rtol), atol
     )
     for piece in pieces:
-        tally.add(flat_got[piece].astype(wide), flat_expected[piece].astype(wide), piece.start)
+        own, right = (flat[piece].astype(wide, copy=False) for flat in (flat_got, flat_expected))
+        tally.add(own, right, piece.start)
     return tally
 
 
@@ -153,9 +154,11 @@ def _typical(values: np.ndarray, pieces: list[slice], wide: type) -> float:
     cap = _OUTLIER * max(float(np.quantile(sample, 0.1)) if sample.size else 1, 1)
     norm, count = 0.0, 0
     for piece in pieces:
-        sizes: np.ndarray = abs(values[piece].astype(wide))
-        sizes = sizes[sizes <= cap]
-        if largest := float(sizes.max(initial=0)):
-            norm = math.hypot(norm, largest * float(np.linalg.norm(sizes / largest)))
+        sizes: np.ndarray = abs(values[piece].astype(wide, copy=False))
+        if not (largest := float(sizes.max())) <= cap:
+            sizes = sizes[sizes <= cap]
+            largest = float(sizes.max(initial=0))
+        if largest:
+            norm = math.hypot(norm, largest * math.sqrt(np.square(sizes / largest).sum()))
         count += sizes.size
     return norm / math.sqrt(count or 1)

@@ -9,6 +9,7 @@ import numpy as np
 
 from flopwatch.backends import all_backends
 from flopwatch.backends._base import STAND_INS, Stored
+from flopwatch.checking.raw import aligned_bytes, from_bfloat16, to_bfloat16
 
 _ALIGNMENT = 256
 
@@ -44,10 +45,8 @@ class Bench:
         kind = STAND_INS.get(dtype, dtype)
         if self.xp is not np:
             return Stored(self.xp.empty(shape, kind), dtype)
-        size = math.prod(shape) * itemsize(dtype)
-        room = np.empty(size + _ALIGNMENT, np.uint8)
-        start = -room.ctypes.data % _ALIGNMENT
-        return Stored(room[start : start + size].view(kind).reshape(shape), dtype)
+        room = aligned_bytes(math.prod(shape) * itemsize(dtype), _ALIGNMENT)
+        return Stored(room.view(kind).reshape(shape), dtype)
 
     def copy(self, stored: Stored) -> Stored:
         copy = self.empty(stored.array.shape, stored.dtype)
@@ -81,7 +80,7 @@ class Bench:
     def _narrow(self, values: Any, dtype: str) -> Any:
         xp = self.xp
         if dtype == "bfloat16":
-            return (values.view(xp.int32) + 0x8000) >> 16
+            return to_bfloat16(values)
         if dtype == "float8":
             steps = _float8_values()[:127]
             codes = xp.searchsorted(xp.asarray((steps[1:] + steps[:-1]) / 2), abs(values))
@@ -94,7 +93,7 @@ class Bench:
         """Stored values, or a slice of them, as float64."""
         xp = self.xp
         if dtype == "bfloat16" and array.dtype.kind == "i":
-            array = (array.astype(xp.int32) << 16).view(xp.float32)
+            array = from_bfloat16(array)
         if dtype == "float8":
             return xp.asarray(_float8_values())[array]
         return array.astype(xp.float64)

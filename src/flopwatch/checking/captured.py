@@ -43,6 +43,8 @@ def _held_by(thing: Any, *, is_root: bool) -> Iterator[Any]:
         yield thing.__self__
     elif isinstance(thing, functools.partial):
         yield from (thing.func, thing.args, thing.keywords)
+    elif isinstance(thing, dict) and "__builtins__" in thing:
+        return  # a module's globals, which a Triton kernel keeps; only the named ones count
     elif isinstance(thing, dict | list | tuple):
         yield from (list(thing.values()) if isinstance(thing, Mapping) else thing)[:_MOST_ITEMS]
     elif not isinstance(thing, types.ModuleType):

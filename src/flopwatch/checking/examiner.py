@@ -132,10 +132,7 @@ class Examiner:
         expected = self._fresh_expected
         judged = self._judge(got, expected)
         stale = {name for name in got if judged[name].fault and self._repeats(name, got[name])}
-        if (
-            self._original.arrays()
-            and not answers.judge(self._first_expected, expected, self._bounds).fault
-        ):
+        if self._original.arrays() and self._answer_is_unmoved:
             stale |= self._stale_when_shuffled(callers)
 
         after = "with new inputs after timing"
@@ -163,6 +160,11 @@ class Examiner:
     @functools.cached_property
     def _fresh_expected(self) -> Answer:
         return self._expect(self._fresh)
+
+    @functools.cached_property
+    def _answer_is_unmoved(self) -> bool:
+        """Would the first answer pass for the fresh values too?"""
+        return not answers.judge(self._first_expected, self._fresh_expected, self._bounds).fault
 
     def _repeats(self, name: str, answer: Answer) -> bool:
         """Did it give its first answer again, although that was right only then?"""

@@ -6,6 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from flopwatch.checking.raw import from_bfloat16, to_bfloat16
+
 _QUALIFIERS = {"const", "volatile", "restrict", "__restrict", "__restrict__"}
 _INTEGERS = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
 _NAMED = {
@@ -54,14 +56,14 @@ def by_value(dtype: str) -> tuple[str, Any]:
 def encode(values: Any, dtype: str) -> np.ndarray:
     """Numbers as the bytes that C reads."""
     if dtype == "bfloat16":
-        values = (np.asarray(values, np.float32).view(np.uint32) + 0x8000) >> 16
+        values = to_bfloat16(np.asarray(values, np.float32)) & 0xFFFF
     return np.ascontiguousarray(values, storage(dtype)).view(np.uint8)
 
 
 def decode(data: np.ndarray, dtype: str) -> np.ndarray:
     """A copy of bytes as numbers."""
     values = data.copy().view(storage(dtype))
-    return (values.astype(np.uint32) << 16).view(np.float32) if dtype == "bfloat16" else values
+    return from_bfloat16(values) if dtype == "bfloat16" else values
 
 
 def limits(dtype: str) -> tuple[float, float]:

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from flopwatch.checking.raw import aligned_bytes
 from flopwatch.hat import elements
 from flopwatch.hat.layout import Layout, Slot
 
@@ -23,10 +24,10 @@ class Sets:
     def __init__(self, layout: Layout, count: int, *, alike: bool = False) -> None:
         self.layout, self.count, self._alike = layout, count, alike
         size = count * layout.stride
-        block = np.zeros(size + 2 * _PAGE, np.uint8)
-        lead = -block.ctypes.data % _PAGE
-        self.address: int = block.ctypes.data + lead
-        self.rows = block[lead : lead + size].reshape(count, layout.stride)
+        block = aligned_bytes(size + _PAGE, _PAGE)  # a small overrun stays within our memory
+        block.fill(0)
+        self.address: int = block.ctypes.data
+        self.rows = block[:size].reshape(count, layout.stride)
         self.written: dict[int, slice] = {}
         """For each argument that calls have been seen to change, the bytes to restore."""
         self._patterns: list[np.ndarray] = []

@@ -1,13 +1,12 @@
 """The result file, format 1: strict JSON, one result to a line."""
 
-import contextlib
 import dataclasses
-import gc
 import json
 import math
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
+from flopwatch.collector import collector_paused
 from flopwatch.errors import InputError
 from flopwatch.results.foreign import translate
 from flopwatch.results.result import FIGURES, Result
@@ -54,19 +53,7 @@ def _dumps(value: Any) -> str:
         return json.dumps(plain(value), allow_nan=False)
 
 
-@contextlib.contextmanager
-def _collector_paused() -> Iterator[None]:
-    """It would walk a large file's samples again and again, and find nothing to free."""
-    running = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if running:
-            gc.enable()
-
-
-@_collector_paused()
+@collector_paused()  # it would walk a large file's samples again and again, and free nothing
 def decode(text: str, place: str) -> tuple[dict[str, Any], list[Result]]:
     """The header and the results of a file's text. `place` names the file in errors."""
     try:

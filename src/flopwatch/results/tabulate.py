@@ -1,5 +1,6 @@
 """Choosing the tables that show a list of results."""
 
+import re
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -120,11 +121,17 @@ def _rows(title: str, results: Sequence[Result], labels: list[str], *, details: 
 
 def _kernels(result: Result, name: str) -> str:
     shown = [
-        f"{kernel['name'][:_KERNEL_NAME_LENGTH]} {units.percent(kernel['share'])}"
+        f"{_short(kernel['name'])} {units.percent(kernel['share'])}"
         for kernel in result.kernels[:_KERNELS_SHOWN]
     ]
     rest = len(result.kernels) - len(shown)
     return f"Kernels of {name}: {', '.join(shown)}{f' and {rest} more' if rest else ''}."
+
+
+def _short(kernel: str) -> str:
+    """Without namespaces. A template's arguments often say most, so they stay while they fit."""
+    name = re.sub(r"\b\w+::", "", kernel)
+    return name if len(name) <= _KERNEL_NAME_LENGTH else f"{name[: _KERNEL_NAME_LENGTH - 3]}..."
 
 
 def _sustained_table(results: list[Result], where: str) -> Table:

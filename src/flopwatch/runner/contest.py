@@ -16,6 +16,7 @@ from flopwatch.timing.rates import Work, add_rates
 from flopwatch.timing.sampler import Budget, Turns, sample
 from flopwatch.timing.subject import Stopwatch, Subject
 from flopwatch.timing.sustain import sustain
+from flopwatch.timing.symbols import demangled
 from flopwatch.timing.telemetry import Recorder
 from flopwatch.timing.threads import Crowding, Handover
 from flopwatch.timing.warnings import Circumstances, add_warnings
@@ -156,4 +157,4 @@ def _fill(result: Result, turns: Turns, watch: Stopwatch, wall: float | None) ->
     if isinstance(watch, CuptiWatch):
         total = watch.kernel_ticks.total() or 1
         ranked = watch.kernel_ticks.most_common()
-        result.kernels = [{"name": name, "share": ticks / total} for name, ticks in ranked]
+        result.kernels = [{"name": demangled(n), "share": ticks / total} for n, ticks in ranked]

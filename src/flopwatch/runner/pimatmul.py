@@ -16,12 +16,13 @@ from flopwatch.backends import all_backends
 from flopwatch.backends._base import Backend, Gemm, Stored
 from flopwatch.checking.bench import Bench
 from flopwatch.checking.product import ProductJudge
+from flopwatch.collector import collector_paused
 from flopwatch.devices.cpu import free_memory, thread_limits
 from flopwatch.devices.gpu import find_gpus
 from flopwatch.errors import WRONG, FailedError, InputError, UnavailableError
 from flopwatch.results.units import quantity
 from flopwatch.runner.worker import Pulse, Worker, WorkerLostError
-from flopwatch.timing.subject import Clock, collector_paused
+from flopwatch.timing.subject import Clock
 
 _DTYPES = ("float16", "float32", "float64", "int32")
 _TORCH_DTYPES = (*_DTYPES, "int8", "uint8", "int16", "int64")

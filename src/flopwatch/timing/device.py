@@ -6,7 +6,8 @@ from collections.abc import Callable
 from statistics import median
 from typing import Protocol
 
-from flopwatch.timing.subject import Clock, Subject, collector_paused
+from flopwatch.collector import collector_paused
+from flopwatch.timing.subject import Clock, Subject
 
 _LEAD_IN_BELOW = 0.02
 _STRIKES = 3
@@ -49,7 +50,7 @@ def caller_seconds(
 
 
 class GatedWatch(ABC):
-    turn = 0.0003
+    turn = 0.0002
 
     def __init__(
         self,

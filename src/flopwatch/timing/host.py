@@ -5,7 +5,8 @@ import itertools
 import time
 from collections.abc import Callable
 
-from flopwatch.timing.subject import Clock, Subject, collector_paused
+from flopwatch.collector import collector_paused
+from flopwatch.timing.subject import Clock, Subject
 
 _BATCH_SECONDS = 5e-4
 _LARGEST_BATCH = 2**20

@@ -103,7 +103,7 @@ class _Match:
         self._order.reverse()
 
     def warm_up(self) -> None:
-        """Play until the times stop falling, and forget those turns unless they are all we need."""
+        """Play until the times stop falling, and forget the turns up to then."""
         self.play_round()
         if min(min(own[0]) for own in self.turns) >= _LONG_CALL:
             return
@@ -111,7 +111,8 @@ class _Match:
             self.play_round()
             if self.hopeless():
                 return
-        self.turns = [[] for _ in self.turns]
+        keeps = all(map(_settled, self.turns)) and self._budget.most_rounds is None
+        self.turns = [own[-2:] if keeps else [] for own in self.turns]
 
     def hopeless(self) -> bool:
         limit = self._budget.hopeless_above

@@ -1,7 +1,5 @@
 """What is timed, and what a stopwatch must do."""
 
-import contextlib
-import gc
 import itertools
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -36,15 +34,3 @@ class Stopwatch(Protocol):
 
     def take(self, seconds: float) -> list[float]:
         """Call for about this long, and at least once. Returns samples of one call's time."""
-
-
-@contextlib.contextmanager
-def collector_paused() -> Iterator[None]:
-    """Keep the garbage collector's pauses out of a turn. Between turns it runs as before."""
-    was_on = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_on:
-            gc.enable()

@@ -1,0 +1,22 @@
+"""Kernels' names as C++ spells them."""
+
+import ctypes
+import functools
+
+
+@functools.lru_cache(maxsize=4096)
+def demangled(symbol: str) -> str:
+    """A name that is not mangled, or that the C++ library cannot read, stays as it is."""
+    if not symbol.startswith("_Z"):
+        return symbol
+    try:
+        demangle = ctypes.CDLL("libstdc++.so.6")["__cxa_demangle"]
+    except OSError:
+        return symbol
+    demangle.restype = ctypes.c_void_p
+    address = demangle(symbol.encode(), None, None, None)
+    if not address:
+        return symbol
+    name = ctypes.string_at(address).decode(errors="replace")
+    ctypes.CDLL(None).free(ctypes.c_void_p(address))
+    return name.removeprefix("void ").replace("(anonymous namespace)::", "")
