@@ -34,8 +34,8 @@ def variants(kernel: str) -> list[Variant]:
     """The usual choice comes first."""
     choices: tuple[tuple[int, ...], ...]
     if kernel in REDUCTIONS:
-        usual = Variant(1024, 2, 32) if kernel == "dot" else Variant(512, 4, 8)
-        choices = ((256, 512, 1024), (2, 4, 8), (2, 4, 8, 32, 128))
+        usual = Variant(512, 2, 128) if kernel == "dot" else Variant(512, 4, 128)
+        choices = ((256, 512, 1024), (2, 4, 8), (4, 32, 64, 128, 256))
     else:
         usual, choices = Variant(256, 1, 0), ((128, 256, 512, 1024), (1, 2, 4), (0, 32))
     others = (Variant(*values) for values in itertools.product(*choices))
@@ -55,13 +55,13 @@ def prepare(
     count = math.prod(arrays[0].shape)
     chunks = count * out.itemsize // (16 * variant.threads * variant.depth) + 1
     most = _MOST_SUMMING_BLOCKS if kernel in REDUCTIONS else 2**31 - 1
-    blocks = min(chunks, variant.blocks_per_sm * gpu(out.device).sms or most, most)
+    rounds = math.ceil(chunks / min(variant.blocks_per_sm * gpu(out.device).sms or most, most))
+    blocks = math.ceil(chunks / rounds) + (kernel in REDUCTIONS)  # one more collects the sums
     real = ctypes.c_float if out.dtype == "float32" else ctypes.c_double
     pointers = [ctypes.c_void_p(a.address) for a in (arrays[0], arrays[len(inputs) - 1], out)]
     function = load(stream_source(kernel, out.dtype, variant), "flopwatch_stream", out.device)
-    launch = Launch(
-        function, (blocks,), variant.threads, [*pointers, ctypes.c_uint64(count), real(scalar)]
-    )
+    numbers = [ctypes.c_uint64(count), real(scalar), ctypes.c_int(rounds)]
+    launch = Launch(function, (blocks,), variant.threads, [*pointers, *numbers])
 
     def call() -> None:
         with cuda.using(out.device):

@@ -1,13 +1,14 @@
 // The memory workload's kernels. Arrays are 16-byte aligned.
 //
 // Macros from the host: KERNEL, REAL, THREADS, and DEPTH, the 16-byte accesses that each thread
-// has in flight for each array. A block takes every gridDim.x-th chunk of THREADS x DEPTH of them.
+// has in flight for each array. A block takes `rounds` chunks in a row, of THREADS x DEPTH each.
+// Blocks start in order, so many short ones keep all accesses close together, which memory likes.
 enum { COPY, SCALE, ADD, TRIAD, DOT, READ, WRITE };
 
 constexpr int LANES = 16 / sizeof(REAL);
 constexpr bool READS_A = KERNEL != WRITE, READS_B = KERNEL == ADD || KERNEL == TRIAD || KERNEL == DOT;
 constexpr bool SUMS = KERNEL == DOT || KERNEL == READ;
-constexpr int MOST_BLOCKS = 1 << 16;  // of a sum
+constexpr int MOST_BLOCKS = 1 << 16;  // of a sum; mirrored in device.py
 using Index = unsigned long long;
 
 union Vector {
@@ -26,14 +27,9 @@ __device__ __forceinline__ REAL combine(REAL a, REAL b, REAL scalar) {
     }
 }
 
-// Keeping out of L1 helps a kernel that only reads, and slows one that also writes by 1 to 3%.
 __device__ __forceinline__ Vector load(const REAL* array, Index index) {
-    if (!SUMS) return {reinterpret_cast<const uint4*>(array)[index]};
-    Vector vector;
-    asm("ld.global.nc.L1::no_allocate.v4.b32 {%0, %1, %2, %3}, [%4];"
-        : "=r"(vector.whole.x), "=r"(vector.whole.y), "=r"(vector.whole.z), "=r"(vector.whole.w)
-        : "l"(array + index * LANES));
-    return vector;
+    const uint4* from = reinterpret_cast<const uint4*>(array) + index;
+    return {SUMS ? __ldg(from) : *from};
 }
 
 // The sum over the block, in its first thread.
@@ -42,30 +38,36 @@ __device__ __forceinline__ double block_sum(double value) {
     for (int apart = 16; apart; apart /= 2) value += __shfl_xor_sync(~0u, value, apart);
     if (threadIdx.x % 32 == 0) warps[threadIdx.x / 32] = value;
     __syncthreads();
-    if (threadIdx.x == 0)
-        for (int warp = 1; warp < THREADS / 32; ++warp) value += warps[warp];
+    if (threadIdx.x < 32) {
+        value = threadIdx.x < THREADS / 32 ? warps[threadIdx.x] : 0;
+        for (int apart = 16; apart; apart /= 2) value += __shfl_xor_sync(~0u, value, apart);
+    }
     return value;
 }
 
-// The block that finishes last adds up the blocks' sums, in a fixed order. One launch at a time.
-__device__ double block_sums[SUMS ? MOST_BLOCKS : 1];
-__device__ unsigned blocks_done;
+// Each block posts its sum and leaves, with no fence and no atomic to wait for. A slot is zero
+// until then, so it holds the sum's bits inverted. One launch at a time.
+__device__ volatile Index slots[SUMS ? MOST_BLOCKS : 1];
 
-__device__ __forceinline__ void grid_sum(double value, REAL* out) {
-    value = block_sum(value);
-    bool last = false;
-    if (threadIdx.x == 0) {
-        block_sums[blockIdx.x] = value;
-        __threadfence();
-        last = atomicInc(&blocks_done, gridDim.x - 1) == gridDim.x - 1;
+__device__ __forceinline__ void post(double sum) { slots[blockIdx.x] = max(~Index(__double_as_longlong(sum)), Index(1)); }
+
+// A further block adds them up as they come, in a fixed order, and clears the slots.
+__device__ __forceinline__ double collect(unsigned blocks) {
+    constexpr int BATCH = 8;
+    double sum = 0;
+#pragma unroll 1
+    for (unsigned first = threadIdx.x; first < blocks; first += BATCH * THREADS) {
+        Index posted[BATCH];
+#pragma unroll
+        for (int i = 0; i < BATCH; ++i) posted[i] = first + i * THREADS < blocks ? slots[first + i * THREADS] : 0;
+#pragma unroll
+        for (int i = 0; i < BATCH && first + i * THREADS < blocks; ++i) {
+            while (!posted[i]) posted[i] = slots[first + i * THREADS];
+            sum += __longlong_as_double(~posted[i]);
+            slots[first + i * THREADS] = 0;
+        }
     }
-    if (!__syncthreads_or(last)) return;
-    __threadfence();
-    value = 0;
-#pragma unroll 8
-    for (unsigned block = threadIdx.x; block < gridDim.x; block += THREADS) value += __ldcg(block_sums + block);
-    value = block_sum(value);
-    if (threadIdx.x == 0) *out = value;
+    return block_sum(sum);
 }
 
 template <int COUNT>
@@ -87,18 +89,23 @@ __device__ __forceinline__ REAL pass(const REAL* a, const REAL* b, REAL* out, In
 }
 
 extern "C" __global__ void __launch_bounds__(THREADS)
-flopwatch_stream(const REAL* a, const REAL* b, REAL* out, Index count, REAL scalar) {
+flopwatch_stream(const REAL* a, const REAL* b, REAL* out, Index count, REAL scalar, int rounds) {
+    if (SUMS && blockIdx.x == gridDim.x - 1) {
+        const double total = collect(blockIdx.x);
+        if (threadIdx.x == 0) *out = total;
+        return;
+    }
     constexpr Index CHUNK = THREADS * DEPTH;
     const Index vectors = count / LANES;
     REAL sum = 0;
 
     // Whole chunks.
-    Index first = blockIdx.x * CHUNK;
+    Index first = blockIdx.x * CHUNK * rounds;
 #pragma unroll 1
-    for (; first + CHUNK <= vectors; first += gridDim.x * CHUNK) sum += pass<DEPTH>(a, b, out, first + threadIdx.x, scalar);
+    for (; rounds && first + CHUNK <= vectors; first += CHUNK, --rounds) sum += pass<DEPTH>(a, b, out, first + threadIdx.x, scalar);
 
     // The last, partial chunk, and the elements that fill no vector.
-    if (first <= vectors) {
+    if (rounds) {
 #pragma unroll 1
         for (Index i = first + threadIdx.x; i < vectors; i += THREADS) sum += pass<1>(a, b, out, i, scalar);
         if (const Index i = vectors * LANES + threadIdx.x; i < count) {
@@ -107,5 +114,8 @@ flopwatch_stream(const REAL* a, const REAL* b, REAL* out, Index count, REAL scal
             else out[i] = value;
         }
     }
-    if (SUMS) grid_sum(sum, out);
+    if (SUMS) {
+        const double total = block_sum(sum);
+        if (threadIdx.x == 0) post(total);
+    }
 }
