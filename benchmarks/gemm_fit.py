@@ -1,20 +1,23 @@
-"""Fits the costs in kernels/gemm/estimate.py to the times of a tuning run, on the same card.
+"""Fits kernels/gemm/costs.json to the times of a tuning run, on the same card. Needs PyTorch.
 
     flopwatch run gemm --device cuda --backend flopwatch --shapes deepbench,square,llm \
         --dtype float16,float32 --autotune --out tuned.json
-    python benchmarks/gemm_fit.py tuned.json
+    python benchmarks/gemm_fit.py tuned.json          # says how good the present costs are
+    python benchmarks/gemm_fit.py tuned.json --write  # replaces them
 """
 
 import functools
+import json
 import sys
 from collections import defaultdict
+from statistics import mean
 
-import numpy as np
+import torch
 
 import flopwatch
 from flopwatch.devices.gpu import gpu
 from flopwatch.kernels.gemm import choice
-from flopwatch.kernels.gemm.estimate import COSTS, demands, estimate
+from flopwatch.kernels.gemm.estimate import COSTS_FILE, OVERLAPPING, costs, demands, estimate
 from flopwatch.kernels.gemm.variants import Kernel
 from flopwatch.workloads.gemm import product_of
 
@@ -28,47 +31,64 @@ def timed_variants(results):
     room = functools.partial(choice.blocks_at_once, 0)
     cases = defaultdict(list)
     for product, known in times.items():
-        variants = [v for v in choice.available(product, 0) if v.hopper and v.name in known]
-        if variants:
+        variants = [v for v in choice.available(product, 0) if v.name in known]
+        if len(variants) > 1:
             rows = [(demands(Kernel.of(v, product), gpu(0), room), known[v.name]) for v in variants]
             cases[product.itemsize].append(rows)
     return cases
 
 
-def fit(cases, start, steps=30_000):
-    """A random walk that lowers the time lost to wrong choices, and the estimate's own error."""
+def slowdowns(cases, cost):
+    """For each case, the time of the variant that these costs pick, over the best one's."""
+    return [
+        min(case, key=lambda row: estimate(row[0], cost))[1] / min(time for _, time in case)
+        for case in cases
+    ]
+
+
+def fit(cases, names, steps=1500):
+    """Lowers the time lost to wrong choices, and the estimate's error on the good variants."""
     most = max(map(len, cases))
     padded = [case + [max(case, key=lambda row: row[1])] * (most - len(case)) for case in cases]
-    terms = np.array([[row[0] for row in case] for case in padded], float).transpose(2, 0, 1)
-    logs = np.log([[row[1] for row in case] for case in padded])
-    losses = logs - logs.min(axis=1, keepdims=True)
-    weights = np.exp(-5 * losses)
+    times = torch.tensor([[time for _, time in case] for case in padded])
+    demand = {
+        name: torch.tensor([[float(row.get(name, 0)) for row, _ in case] for case in padded])
+        for name in names
+    }
+    losses = (times / times.amin(1, keepdim=True)).log()
+    weights = torch.exp(-5 * losses)
 
-    def badness(costs, sharpness):
-        guessed = np.log(estimate(terms, costs))
-        odds = np.exp(-sharpness * (guessed - guessed.min(axis=1, keepdims=True)))
-        lost = (odds * losses).sum(axis=1) / odds.sum(axis=1)
-        misfit = (weights * (guessed - logs) ** 2).sum() / weights.sum()
-        return (lost + 5 * lost**2).mean() + misfit / 2
+    # A unit of cost makes a demand the whole time of the variants that have most of it.
+    units = torch.stack([(demand[name] / times).quantile(0.99) for name in names])
+    logs = torch.tensor([-0.7 if name in OVERLAPPING else -2.5 for name in names])
+    optimizer = torch.optim.Adam([logs.requires_grad_()], 0.08)
+    for step in range(steps):
+        cost = torch.where(units > 0, logs.exp() / units.clamp(min=1e-9), 0)
+        guessed = estimate(demand, dict(zip(names, cost, strict=True))).log()
+        lost = (torch.softmax(-guessed * (10 + 50 * step / steps), 1) * losses).sum(1)
+        misfit = (weights * (guessed - times.log()) ** 2).sum() / weights.sum()
+        optimizer.zero_grad()
+        ((lost + 5 * lost**2).mean() + misfit).backward()
+        optimizer.step()
+    return {name: float(f"{value:.3g}") for name, value in zip(names, cost.tolist(), strict=True)}
 
-    rng = np.random.default_rng(0)
-    costs = np.array(start)
-    for sharpness in (0, 20, 50, 150):  # first fit the times, then more and more the choices
-        least = badness(costs, sharpness)
-        for _ in range(steps // 4):
-            moved = rng.random(len(costs)) < 0.15
-            trial = costs * np.exp(moved * rng.normal(0, rng.choice([0.03, 0.3]), len(costs)))
-            trial = np.maximum(trial, np.array(start) / 100)  # a cost that vanishes cannot return
-            if (value := badness(trial, sharpness)) < least:
-                costs, least = trial, value
-    chosen = estimate(terms, costs).argmin(axis=1)
-    return costs, np.exp(losses[np.arange(len(cases)), chosen])
+
+def refit(cases_by_size):
+    table = json.loads(COSTS_FILE.read_text())
+    for size, cases in cases_by_size.items():
+        names = [*dict.fromkeys(name for case in cases for row, _ in case for name in row)]
+        table[str(size)] |= fit(cases, names)
+    COSTS_FILE.write_text(json.dumps(table, indent=1) + "\n")
+    costs.cache_clear()
 
 
 if __name__ == "__main__":
-    for size, cases in timed_variants(flopwatch.load(sys.argv[1])).items():
-        costs, slowdowns = fit(cases, COSTS[size])
-        print(f"{size}: Terms({', '.join(f'{cost:.3g}' for cost in costs)}),")
+    timed = timed_variants(flopwatch.load(sys.argv[1]))
+    if "--write" in sys.argv:
+        refit(timed)
+    for size, cases in timed.items():
+        ratios = slowdowns(cases, costs(size))
         print(
-            f"   its choice over the best: mean {slowdowns.mean():.3f}, worst {slowdowns.max():.3f}"
+            f"{size}-byte elements, {len(cases)} shapes: the pick takes {mean(ratios):.3f} times "
+            f"the best variant's time, and at worst {max(ratios):.3f}"
         )

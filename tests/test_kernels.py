@@ -34,15 +34,18 @@ def assert_clean(sources, target):
         assert "spill stores" in report
         trouble = re.search(r"warning|Performance Loss|C75\d\d|[1-9]\d* bytes spill", report)
         assert not trouble, (source.file, source.macros[:9], report)
+    return [report for _, report in built]
 
 
 @pytest.mark.parametrize("target", ARCHITECTURES)
 def test_portable_kernels_build(target):
     sources = [probes.SOURCE, *map(pack_source, DTYPES), *map(device.copy_source, (1, 16))]
     for dtype in DTYPES:
-        for case in ((64, 64, 8, "NN"), (64, 64, 64, "NT"), (64, 65, 64, "TN")):
+        short = ((3, 64, 4096, "NN"), (16, 64, 4096, "NT"), (65, 7, 4097, "NN"))
+        for case in ((64, 64, 8, "NN"), (64, 64, 64, "NT"), (64, 65, 64, "TN"), *short):
             each = product(*case, dtype)
-            sources += [Kernel.of(v, each).source for v in candidates(each, 100, hopper=False)]
+            variants = [v for v in candidates(each, 100, hopper=False) if v.warps in {0, 16}]
+            sources += [Kernel.of(v, each).source for v in variants]
     for number, kernel in enumerate(INPUTS):
         sources.append(
             device.stream_source(kernel, list(C_TYPES)[number % 2], device.variants(kernel)[0])
@@ -63,13 +66,17 @@ def test_hopper_kernels_build(dtype):
         (8457, 35, 2048, "TT"),
         (7000, 2048, 2048, "TN"),
         (1536, 1536, 1536, "NT"),
+        (1500, 3072, 128, "NN"),
     ]:
         each = product(*case, dtype)
         for v in sorted(candidates(each, 132, hopper=True), key=lambda v: v.tile_q):
             kinds.setdefault((v.strategy, v.tile_p, v.swap, v.pair, v.splits > 1), []).append(
-                Kernel.of(v, each).source
+                Kernel.of(v, each)
             )
-    assert_clean([*{source for kind in kinds.values() for source in (kind[0], kind[-1])}], "sm_90a")
+    kernels = [*{k.source: k for kind in kinds.values() for k in (kind[0], kind[-1])}.values()]
+    reports = assert_clean([kernel.source for kernel in kernels], "sm_90a")
+    for kernel, report in zip(kernels, reports, strict=True):
+        assert not kernel.registers or f"Used {kernel.even_registers} registers" in report
 
 
 sizes = st.one_of(st.integers(1, 300), st.integers(1, 60_000))
@@ -92,7 +99,15 @@ def test_every_product_has_variants_that_fit_the_card(m, n, k, op, dtype, sms):
         kernel = Kernel.of(variant, each)
         assert (kernel.shared_bytes + 1024) * variant.residents <= SM_SHARED
         assert kernel.steps * (variant.splits - 1) < each.steps <= kernel.steps * variant.splits
-        assert variant.tile_q % (16 if variant.pair == "y" else 8) == 0
+        if variant.strategy == "direct":
+            assert kernel.tiles[1] == 1
+        else:
+            assert variant.tile_q % (16 if variant.pair == "y" else 8) == 0
+        if kernel.registers:  # a block that asked for more than it has would hang
+            groups = kernel.threads // 128
+            asked = kernel.registers * (groups - 1) + (48 if kernel.y_whole else 32)
+            assert kernel.even_registers <= kernel.registers
+            assert asked <= kernel.even_registers * groups <= 512 / variant.residents
         if min(m, n) > 8 and k > 128:  # below that, padding to 16 bytes is most of it
             assert sum(kernel.scratch_bytes) <= 2 * (m + n) * k * each.itemsize
 

@@ -49,7 +49,15 @@ def assert_right(out, a, b, what=""):
 @pytest.mark.parametrize("op", ["NN", "NT", "TN", "TT"])
 @pytest.mark.parametrize("dtype", DTYPES)
 @pytest.mark.parametrize(
-    "shape", [(24, 1000, 712), (1203, 35, 521), (136, 520, 1096), (2100, 1416, 328)]
+    "shape",
+    [
+        (3, 3400, 1096),
+        (1603, 13, 521),
+        (24, 1000, 712),
+        (1203, 35, 521),
+        (136, 520, 1096),
+        (2100, 1416, 200),
+    ],
 )
 def test_every_variant(shape, dtype, op, path):
     m, n, k = shape
@@ -79,7 +87,7 @@ def cut(rng, rows, columns, dtype):
 @pytest.mark.parametrize("dtype", DTYPES)
 def test_any_size_and_view(dtype, path):
     rng = random.Random(dtype)
-    sizes = [0, 1, 1, 2, 7, 31, 64, 65, 127, 128, 257, 1009, 2048]
+    sizes = [0, 1, 1, 2, 7, 16, 31, 64, 65, 127, 128, 257, 1009, 2048]
     for _ in range(60):
         m, n, k = rng.choices(sizes, k=3)
         (a, _), (b, _), (out, whole) = (cut(rng, *s, dtype) for s in ((m, k), (k, n), (m, n)))
@@ -89,8 +97,9 @@ def test_any_size_and_view(dtype, path):
 
 
 @pytest.mark.parametrize("dtype", DTYPES)
-def test_broadcast_inputs(dtype):
-    a, b = matrix(1, 300, dtype).expand(70, 300), matrix(300, 1, dtype).expand(300, 90)
+@pytest.mark.parametrize("rows", [8, 70])
+def test_broadcast_inputs(dtype, rows):
+    a, b = matrix(1, 300, dtype).expand(rows, 300), matrix(300, 1, dtype).expand(300, 90)
     assert_right(matmul(a, b), a, b)
 
 
@@ -105,6 +114,8 @@ def test_broadcast_inputs(dtype):
         (512, 512, 64),
         (256, 256, 65536),
         (1, 8192, 32768),
+        (4, 1024, 65536),
+        (64, 8448, 16384),
     ],
 )
 def test_float32_is_as_accurate_as_cublas(shape, positive, path):
@@ -115,13 +126,17 @@ def test_float32_is_as_accurate_as_cublas(shape, positive, path):
     assert error(matmul(a, b), a, b) <= max(2 * error(a @ b, a, b), 3e-7)
 
 
+@pytest.mark.parametrize("rows", [4, 16, 200])
 @pytest.mark.parametrize("axis", ["rows", "columns", "k"])
-def test_float32_keeps_its_range(axis, path):
-    a, b = matrix(200, 1024, "float32"), matrix(1024, 300, "float32")
+def test_float32_keeps_its_range(axis, rows, path):
+    if axis == "columns":  # a column is judged as a whole, so it must not be short
+        a, b = matrix(300, 1024, "float32"), matrix(1024, rows, "float32")
+    else:
+        a, b = matrix(rows, 1024, "float32"), matrix(1024, 300, "float32")
     if axis == "rows":
-        a *= torch.logspace(-15, 15, 200, device="cuda")[:, None]
+        a *= torch.logspace(-15, 15, rows, device="cuda")[:, None]
     elif axis == "columns":
-        b *= torch.logspace(-15, 15, 300, device="cuda")
+        b *= torch.logspace(-15, 15, rows, device="cuda")
     else:
         a *= (scale := torch.logspace(-15, 15, 1024, device="cuda"))
         b /= scale[:, None]
@@ -133,11 +148,13 @@ def test_float32_keeps_its_range(axis, path):
 
 
 @pytest.mark.parametrize("dtype", DTYPES)
-@pytest.mark.parametrize("shape", [(40, 900, 1000), (1500, 1500, 200)])
+@pytest.mark.parametrize(
+    "shape", [(4, 900, 1000), (12, 901, 999), (24, 900, 1000), (1500, 1500, 200)]
+)
 def test_infinities_and_nans_are_where_cublas_has_them(shape, dtype, path):
     m, n, k = shape
     a, b = matrix(m, k, dtype), matrix(k, n, dtype)
-    a[3, 5], a[7, 100], b[9, 11], b[5, 20] = torch.inf, torch.nan, -torch.inf, 0
+    a[3, 5], a[1, 100], b[9, 11], b[5, 20] = torch.inf, torch.nan, -torch.inf, 0
     ours, theirs = matmul(a, b), a @ b
     for kind in (torch.isnan, torch.isposinf, torch.isneginf):
         assert torch.equal(kind(ours), kind(theirs))
@@ -179,9 +196,10 @@ def test_two_streams_at_once():
 
 
 @pytest.mark.parametrize("dtype", ["float16", "float32"])
-def test_cupy_arrays_on_their_stream_with_negative_strides(dtype):
+@pytest.mark.parametrize("rows", [2, 130])
+def test_cupy_arrays_on_their_stream_with_negative_strides(dtype, rows):
     cupy = pytest.importorskip("cupy")
-    a, b = matrix(130, 500, dtype), matrix(500, 260, dtype)
+    a, b = matrix(rows, 500, dtype), matrix(500, 260, dtype)
     torch.cuda.synchronize()
     with cupy.cuda.Stream(non_blocking=True) as stream:
         left, right = cupy.asarray(a)[::-1], cupy.asarray(b)[:, ::-1]

@@ -142,7 +142,7 @@ def product_of(params: Params) -> Product:
 def _own_contender(function: Callable[..., Any], case: Gemm, variant: Variant) -> Contender:
     library = all_backends()["flopwatch"]
     contender = Contender(library, _binder(library, function, case.op), variant=variant.name)
-    if case.dtype == "float32" and variant.strategy != "plain":
+    if case.dtype == "float32" and variant.splits_values:
         contender.note, contender.precision = _SPLIT_NOTE, "tf32x3"
     return contender
 

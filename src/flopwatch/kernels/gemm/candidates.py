@@ -7,6 +7,7 @@ from flopwatch.kernels.gemm.variants import Kernel, Variant
 
 SHALLOW = 64
 """Below this k, only the plain kernel is used."""
+_SHORT = 16
 _WIDEST = 128
 _BEST_FITS = 4
 
@@ -14,18 +15,44 @@ _BEST_FITS = 4
 def candidates(product: Product, sms: int, *, hopper: bool) -> list[Variant]:
     if product.k < SHALLOW:
         return [Variant("plain", 64, 64)]
+    m, n = product.x.rows, product.y.rows
+    direct = [*_direct_variants(product, sms)] if min(m, n) <= _SHORT else []
     if not hopper:
         wide = 64 if product.dtype == "float32" else 128
-        return [Variant("mma", 128, wide), Variant("mma", 64, 64)]
-    m, n = product.x.rows, product.y.rows
+        return direct or [Variant("mma", 128, wide), Variant("mma", 64, 64)]
     # The longer side is X, unless the product is squarish enough for either.
     swaps = (False, True) if min(m, n) > max(_WIDEST, max(m, n) / 4) else (m < n,)
     found = [variant for swap in swaps for variant in _split_variants(product, sms, swap=swap)]
-    found += _persistent_variants(product, sms)
-    kernels = [kernel for variant in found if (kernel := Kernel.of(variant, product)).stages >= 3]
-    allowed = 2 * (product.x.rows + product.y.rows) * product.k * product.itemsize
+    found += [*_persistent_variants(product, sms), *_shallow_variants(product)]
+    kernels = [kernel for v in dict.fromkeys(found) if (kernel := Kernel.of(v, product)).fits]
+    allowed = 2 * (m + n) * product.k * product.itemsize
     frugal = [kernel for kernel in kernels if sum(kernel.scratch_bytes) <= allowed]
-    return [kernel.variant for kernel in frugal or kernels]
+    return [kernel.variant for kernel in (frugal if frugal or direct else kernels)] + direct
+
+
+def _direct_variants(product: Product, sms: int) -> Iterator[Variant]:
+    swap = product.x.rows < product.y.rows
+    x, y = (product.x, product.y)[:: -1 if swap else 1]
+    tile_q = y.rows if product.dtype == "float32" and y.rows <= 4 else ceil_div(y.rows, 8) * 8
+    heights = [8, 16, 24, 32]
+    if product.wide_axis(x) == "ALONG_ROWS":  # a lane reads 4, 8 or 16 bytes of rows
+        heights = [8 * size // product.itemsize for size in (4, 8, 16)]
+    for tile_p in heights:
+        blocks = ceil_div(x.rows, tile_p)
+        if tile_p <= 32 and (tile_p == heights[0] or blocks >= sms / 3):
+            for warps in (4, 8, 16)[blocks < 1.5 * sms :]:
+                residents = 16 // warps if blocks > sms else 1
+                yield Variant("direct", tile_p, tile_q, swap, residents=residents, warps=warps)
+
+
+def _shallow_variants(product: Product) -> Iterator[Variant]:
+    """With few steps, storing is most of the work, and many small blocks hide it best."""
+    sides = (product.x.rows, product.y.rows)
+    if product.itemsize == 2 and product.steps <= 4 and 512 <= min(sides) <= max(sides) < 2**21:
+        for tile_p, tile_q in ((64, 128), (64, 192), (128, 128)):
+            variant = Variant("split", tile_p, tile_q, swap=not product.d_along_p)
+            crowded = (variant._replace(residents=residents) for residents in (4, 3, 2))
+            yield next((v for v in crowded if Kernel.of(v, product).fits), variant)
 
 
 def _split_variants(product: Product, sms: int, *, swap: bool) -> Iterator[Variant]:

@@ -11,7 +11,7 @@ from flopwatch.devices.gpu import gpu
 from flopwatch.errors import InputError, UnavailableError
 from flopwatch.kernels import choices, nvrtc
 from flopwatch.kernels.gemm.candidates import candidates
-from flopwatch.kernels.gemm.estimate import COSTS, demands, estimate
+from flopwatch.kernels.gemm.estimate import costs, demands, estimate
 from flopwatch.kernels.gemm.layout import Product
 from flopwatch.kernels.gemm.variants import SM_SHARED, Kernel, Variant, pack_source
 from flopwatch.kernels.launch import Launch, load
@@ -34,12 +34,12 @@ def choose(product: Product, device: int) -> Variant:
     if tuned or len(variants) == 1:
         return tuned or variants[0]
     card = gpu(device)
-    if not variants[0].hopper:  # the large tile, if there is one for every SM
+    if variants[0].strategy == "mma":  # the large tile, if there is one for every SM
         down, across = Kernel.of(variants[0], product).tiles
         return variants[0] if down * across >= card.sms else variants[-1]
     room = functools.partial(blocks_at_once, device)
-    costs = COSTS[product.itemsize]
-    return min(variants, key=lambda v: estimate(demands(Kernel.of(v, product), card, room), costs))
+    cost = costs(product.itemsize)
+    return min(variants, key=lambda v: estimate(demands(Kernel.of(v, product), card, room), cost))
 
 
 @functools.cache

@@ -1,125 +1,137 @@
-"""A Hopper kernel's time, estimated from what it asks of memory, of each SM and of each block.
+"""A kernel's time, estimated from what it asks of memory, of each SM and of each block.
 
-The costs are in microseconds for each unit of demand. benchmarks/gemm_fit.py fits them to the
-times that `--autotune` records, so that the estimate ranks the variants well.
+`costs.json` has the microseconds for each unit of each demand, by element size.
+benchmarks/gemm_fit.py fits them to measured times, so that the estimate ranks the variants well.
 """
 
-from collections.abc import Callable
-from typing import Any, NamedTuple
+import functools
+import json
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
 
 from flopwatch.devices.gpu import Gpu
 from flopwatch.kernels.gemm.layout import LINE, Operand, ceil_div
 from flopwatch.kernels.gemm.variants import Kernel
 
+COSTS_FILE = Path(__file__).with_name("costs.json")
+OVERLAPPING = ("memory", "l2", "arithmetic", "loading", "steps", "direct_loading", "direct_lines")
+"""These demands are met at the same time. The others add up."""
 
-class Terms(NamedTuple):
-    """Demands, or their costs. The first four overlap in time; the rest add up."""
-
-    memory: float
-    """Microseconds to stream the operands and the result at the data sheet's bandwidth."""
-    arithmetic: float
-    """Tile elements times steps, on the busiest SM, in units of 64 x 64."""
-    loading: float
-    """The KB that the busiest SM loads."""
-    steps: float
-    """Steps that one block takes in a row, each of which has a latency."""
-    chain: float
-    """The same again, as a cost that does not overlap."""
-    starving: float
-    """`memory`, by how few bytes are in flight."""
-    uneven: float
-    """`memory`, by how far the busiest SM's share is above the mean."""
-    issuing: float
-    """Steps on the busiest SM: narrow tiles cannot keep the tensor cores full."""
-    alone: float
-    """Arithmetic of a warpgroup that has no other to overlap with."""
-    shallow: float
-    """Steps over the square of the stages, since a short ring stalls."""
-    straddling: float
-    """The KB that it loads in lines that straddle two of the cache's."""
-    unshared: float
-    """The KB that all SMs load from L2, for each SM; pairs load less."""
-    exchanging: float
-    """Elements sent to other blocks, in units of 64 x 64."""
-    splitting: float
-    """1 if blocks add up across a cluster."""
-    storing: float
-    """Elements stored straight from registers, likewise."""
-    scattering: float
-    """The same, where they do not fill whole sectors."""
-    tiles: float
-    """Tiles that one block does in a row."""
-    parking: float
-    """A persistent kernel's tile, which is the tail of its time."""
-    packing: float
-    """Microseconds to stream what is packed."""
-    launch: float
+Room = Callable[[int, int], int]
+"""How many blocks the card runs together, given a cluster's size and the residents of an SM."""
 
 
-# By element size, fitted on an H100.
-# fmt: off
-COSTS = {
-    2: Terms(0.725, 0.0597, 8.05e-05, 0.0406, 0.000498, 0.0304, 0.21, 0.0374, 0.00445, 0.664,
-             0.00374, 0.00256, 0.2, 1.59, 0.487, 0.625, 0.268, 0.883, 3.03, 0.493),
-    4: Terms(0.899, 0.182, 0.00586, 0.002, 0.118, 0.0005, 0.0005, 0.0308, 0.0421, 0.0005,
-             0.00266, 1e-05, 0.36, 0.984, 0.552, 0.002, 0.851, 0.296, 1.81, 1.94),
-}
-# fmt: on
+@functools.cache
+def costs(itemsize: int) -> dict[str, float]:
+    return dict(json.loads(COSTS_FILE.read_text(encoding="utf-8"))[str(itemsize)])
 
 
-def estimate(demand: Any, cost: Any) -> Any:
-    """In microseconds. The terms may be arrays."""
-    parts = [amount * price for amount, price in zip(demand, cost, strict=True)]
-    return sum(part**4 for part in parts[:4]) ** 0.25 + sum(parts[4:])
+def estimate(demand: Mapping[str, Any], cost: Mapping[str, Any]) -> Any:
+    """In microseconds. Demands and costs may be arrays."""
+    parts = {name: amount * cost[name] for name, amount in demand.items()}
+    return sum(parts.pop(name, 0) ** 4 for name in OVERLAPPING) ** 0.25 + sum(parts.values())
 
 
-def demands(kernel: Kernel, card: Gpu, blocks_at_once: Callable[[int, int], int]) -> Terms:
-    """`blocks_at_once(cluster, residents)` is how many blocks the card runs together."""
+def demands(kernel: Kernel, card: Gpu, room: Room) -> dict[str, float]:
+    product = kernel.product
+    m, n = product.x.rows, product.y.rows
+    # Microseconds to stream the operands and the result, and the packed copies.
+    memory = ((m + n) * product.k + m * n) * product.itemsize / card.bandwidth * 1e6
+    packing = sum(kernel.scratch_bytes) / card.bandwidth * 1e6
+    if kernel.variant.strategy == "direct":
+        return {"memory": memory, **_direct(kernel, card.sms, memory)}
+    launches = 1 + kernel.packs_x + kernel.packs_y
+    own = _hopper(kernel, card.sms, room, memory)
+    return {"memory": memory, "packing": packing, "launches": launches, **own}
+
+
+def _hopper(kernel: Kernel, sms: int, room: Room, memory: float) -> dict[str, float]:
     variant, product = kernel
-    persistent = variant.strategy == "persistent"
     down, across = kernel.tiles
     blocks = down * across * variant.cluster
-    waves = ceil_div(blocks, blocks_at_once(variant.cluster, variant.residents))
+    at_once = room(variant.cluster, variant.residents)
+    waves = ceil_div(blocks, at_once)
     # Clusters are dealt out unevenly, so with room for more an SM may get more than its share.
-    share = min(ceil_div(blocks, blocks_at_once(variant.cluster, 1)), waves * variant.residents)
-    steps, tile = share * kernel.steps, variant.tile_p * variant.tile_q / 4096
+    share = min(ceil_div(blocks, room(variant.cluster, 1)), waves * variant.residents)
+    crowding = (blocks / at_once) ** 2 * (variant.splits > 2)
+    chain, steps = waves * kernel.steps, share * kernel.steps  # in a row, and on the busiest SM
+    tile, groups = variant.tile_p * variant.tile_q / 4096, variant.tile_p // 64
 
     def straddles(operand: Operand, *, packed: bool) -> bool:
         return not packed and product.runs(operand)[2] * product.itemsize % LINE != 0
 
-    x_kb = variant.tile_p * LINE / 1024
-    y_kb = kernel.stage_bytes / 1024 - x_kb
-    x_own, y_own = x_kb / (1 + (variant.pair == "x")), y_kb / (1 + (variant.pair == "y"))
+    # The KB of a stage, and those that a block loads itself; pairs load less.
+    stage, x_kb = kernel.stage_bytes / 1024, variant.tile_p * LINE / 1024
+    x_own, y_own = x_kb / (1 + (variant.pair == "x")), (stage - x_kb) / (1 + (variant.pair == "y"))
     straddling = x_own * straddles(product.x, packed=kernel.packs_x)
     straddling += y_own * straddles(product.y, packed=kernel.packs_y)
+    from_l2 = blocks / sms * kernel.steps * (x_own + y_own)
 
-    m, n = product.x.rows, product.y.rows
-    per_microsecond = card.bandwidth * 1e-6
-    memory = ((m + n) * product.k + m * n) * product.itemsize / per_microsecond
-    parked = persistent and not kernel.splits_y
-    stored = 0 if parked else share * tile / variant.splits
-    whole_sectors = product.store_width * product.itemsize >= 8 and (
-        product.d_along_p or kernel.splits_y
-    )
-    return Terms(
-        memory=memory,
-        arithmetic=steps * tile,
-        loading=steps * (x_kb + y_kb),
-        steps=waves * kernel.steps,
-        chain=waves * kernel.steps,
-        starving=memory * 32 / (min(blocks / card.sms, variant.residents) * kernel.stages * x_kb),
-        uneven=memory * (share * card.sms / blocks - 1),
-        issuing=steps * variant.tile_p / 64,
-        alone=steps * tile * (variant.tile_p == 64 and (share == 1 or variant.residents == 1)),
-        shallow=waves * kernel.steps / kernel.stages**2,
-        straddling=steps * straddling,
-        unshared=blocks * kernel.steps * (x_own + y_own) / card.sms,
-        exchanging=share * tile * (variant.splits - 1) / variant.splits,
-        splitting=variant.splits > 1,
-        storing=stored,
-        scattering=0 if whole_sectors else stored,
-        tiles=waves * (1 if persistent else waves),
-        parking=tile * parked,
-        packing=sum(kernel.scratch_bytes) / per_microsecond,
-        launch=1,
-    )
+    split = variant.strategy == "split"
+    parked = not split and not kernel.splits_y
+    results = share * tile / variant.splits
+    alone = groups == 1 and (share == 1 or variant.residents == 1) and not kernel.pipelined
+    return {
+        # The main loop.
+        "arithmetic": steps * tile,
+        "loading": steps * stage,
+        "l2": from_l2,
+        "steps": chain,
+        "stalling": steps * tile,
+        "waiting": chain * (not kernel.pipelined),
+        "alone": steps * tile * alone,  # no other warpgroup fills its gaps
+        "issuing": steps * groups,  # narrow tiles cannot keep the tensor cores full
+        "mean_issuing": blocks / sms * kernel.steps * groups * split,
+        "short_ring": steps * stage / kernel.stages,
+        "straddling": steps * straddling,  # loads of lines that lie in two of the cache's
+        "l2_latency": from_l2,
+        "preparing": steps * (stage - x_kb) * kernel.y_whole,
+        # Neighbouring persistent blocks share Y, which is a loss if X is much the larger.
+        "order": memory * (not split and product.y.rows <= min(1024, product.x.rows / 2)),
+        "pairing": chain * bool(variant.pair),
+        # How well the card is filled.
+        "idle": memory * max(0, sms / blocks - 1),
+        "crowding": crowding,
+        "crowded_memory": crowding * memory,
+        # A block's start and end.
+        "tiles": waves * (waves if split else 1),
+        "filling": stage * split,
+        "tall": split and groups == 2,
+        "persistent": not split,
+        "pair": bool(variant.pair),
+        "splitting": variant.splits > 1,
+        "exchanging": results * (variant.splits - 1),
+        "parking": results * parked,
+        "storing": results * (not parked),
+        "storing_along_q": results * (not product.d_along_p),
+    }
+
+
+def _direct(kernel: Kernel, sms: int, memory: float) -> dict[str, float]:
+    variant, product = kernel
+    blocks = kernel.tiles[0]
+    share = ceil_div(blocks, sms)
+    kb = share * product.k * product.itemsize / 1024  # for each row of a tile, on the busiest SM
+    chain = ceil_div(share, variant.residents) * kernel.chunks
+
+    # The bytes that a load takes from each cache line that it touches.
+    x_bytes = 64 if kernel.x_k_major else min(variant.tile_p * product.itemsize, LINE)
+    if product.wide_axis(product.x) == "NEITHER":
+        x_bytes = product.itemsize * (4 if kernel.x_k_major else 8)
+    y_bytes = 4 * product.itemsize if kernel.gathers_y else 64
+    y_pieces = variant.tile_q / 4 if variant.tile_q < 8 else 1 + variant.tile_q / 8
+    return {
+        "direct_loading": kb * (variant.tile_p + product.y.rows),
+        "direct_lines": kb * (variant.tile_p / x_bytes + product.y.rows / y_bytes),
+        "direct_launch": 1,
+        "direct_memory": memory,
+        "direct_scattering": memory * (not kernel.x_k_major) * (LINE / max(x_bytes, 32) - 1),
+        "direct_few_warps": memory / (variant.warps * min(blocks / sms, variant.residents)),
+        "direct_idle": memory * max(0, sms / blocks - 1),
+        "direct_y": kb * product.y.rows,
+        "direct_contention": kb / share * product.y.rows * min(blocks / sms, 1) ** 2,
+        "direct_arithmetic": kb * variant.tile_p * y_pieces,
+        "direct_chain": chain * (variant.tile_p + variant.tile_q),
+        "direct_warps": blocks / sms * variant.warps,
+    }

@@ -82,5 +82,8 @@ INLINE void send_four(u32 to, const float* values, u32 barrier) {
                  ::"r"(to), "f"(values[0]), "f"(values[1]), "f"(values[2]), "f"(values[3]), "r"(barrier) : "memory");
 }
 
+// Makes this thread's writes to shared memory visible to the copy engine and the tensor cores.
+INLINE void publish_shared() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
+
 // A kernel may start while the packing kernel before it still runs. This waits for that one.
 INLINE void wait_for_packing() { asm volatile("griddepcontrol.wait;" ::: "memory"); }

@@ -91,3 +91,12 @@ class Product(NamedTuple):
         _count, length, between, within = self.runs(operand)
         on_boundaries = operand.offset == 0 and between * self.itemsize % 16 == 0
         return on_boundaries and within == 1 and length <= between < 2**37
+
+    def wide_axis(self, operand: Operand) -> str:
+        """The axis along which it consists of whole, aligned 16-byte pieces, if there is one."""
+        count, length, between, within = self.runs(operand)
+        sizes = (length, self.k, between * (count > 1))
+        whole = not operand.offset and not any(size * self.itemsize % 16 for size in sizes)
+        if not (whole and within == 1 and 0 <= between < 2**32):
+            return "NEITHER"
+        return "ALONG_K" if self.k_major(operand) else "ALONG_ROWS"

@@ -1,6 +1,7 @@
 // Any card from sm_80: `cp.async` fills a ring of swizzled tiles and `mma.sync` multiplies them.
 //
 // Macros from the host: TILE_P, TILE_Q, X_K_MAJOR, Y_K_MAJOR. Operands are 16-byte aligned.
+#include "mma.cuh"
 #include "store.cuh"
 #if ELEMENT == FLOAT32
 #include "tf32x3.cuh"
@@ -52,24 +53,13 @@ INLINE void load_operand(u32* to, u32 tile, int row, int slice) {
     }
 }
 
-#if ELEMENT == FLOAT32
-#define MMA_SHAPE "m16n8k8"
-#else
-#define MMA_SHAPE "m16n8k16"
-#endif
-
 using Sums = float[DOWN * ACROSS * 4];
 
 INLINE void multiply(Sums& sums, const u32* x, const u32* y) {
 #pragma unroll
     for (int fragment = 0; fragment < DOWN * ACROSS; ++fragment) {
-        float* d = sums + 4 * fragment;
-        const u32* a = x + fragment / ACROSS * 4;
-        const u32* b = y + fragment % ACROSS / 2 * 4 + fragment % 2;
-        asm("mma.sync.aligned." MMA_SHAPE ".row.col.f32." PTX_TYPE "." PTX_TYPE ".f32"
-            " {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
-            : "+f"(d[0]), "+f"(d[1]), "+f"(d[2]), "+f"(d[3])
-            : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b[0]), "r"(b[2]));
+        const u32* columns = y + fragment % ACROSS / 2 * 4 + fragment % 2;
+        mma(sums + 4 * fragment, x + fragment / ACROSS * 4, columns[0], columns[2]);
     }
 }
 
@@ -132,11 +122,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1) flopwatch_gemm_mma(cons
         // Tensor cores round towards zero, so long sums are kept outside them. What the addition
         // rounds away joins the small products.
 #pragma unroll
-        for (int i = 0; i < DOWN * ACROSS * 4; ++i) {
-            const float addend = partial[i] + small[i], total = sums[i] + addend;
-            small[i] = addend - (total - sums[i]);
-            sums[i] = total;
-        }
+        for (int i = 0; i < DOWN * ACROSS * 4; ++i) add_keeping_remainder(sums[i], small[i] += partial[i]);
 #endif
     }
 

@@ -105,4 +105,22 @@ extern "C" __global__ void __launch_bounds__(THREADS) flopwatch_gemm_split_rows(
         split(__float_as_uint(tile[row][column]), to[0], to[32]);
     }
 }
+
+// The same, and quicker, for a Y that is made of aligned pieces along k. A thread takes one.
+extern "C" __global__ void __launch_bounds__(THREADS) flopwatch_gemm_split_pieces(const Packing job) {
+    let_next_kernel_start();
+    const int column = (blockIdx.x * blockDim.x + threadIdx.x) * PIECE, step = column / 32;
+#pragma unroll 1
+    for (int row = blockIdx.y * blockDim.y + threadIdx.y; row < job.rows; row += gridDim.y * blockDim.y) {
+        uint4 four = {};
+        if (column < job.columns) four = __ldg(reinterpret_cast<const uint4*>(job.from + row * job.row_stride + column));
+        if (job.interleave) {
+            const bool odd = threadIdx.x % 2;
+            const u32 first = __shfl_xor_sync(~0u, odd ? four.x : four.y, 1), second = __shfl_xor_sync(~0u, odd ? four.z : four.w, 1);
+            four = odd ? make_uint4(first, second, four.y, four.w) : make_uint4(four.x, four.z, first, second);
+        }
+        uint4* to = reinterpret_cast<uint4*>(job.to + row * job.packed_stride + column + step * 32);
+        if (step * 32 < job.columns) split(four, to[0], to[32 / PIECE]);
+    }
+}
 #endif

@@ -1,7 +1,7 @@
 // Large products on Hopper: one block for each SM walks over the tiles, so the loads of the next
 // tile and the stores of the last overlap the arithmetic of this one.
+#include "multiply.cuh"
 #include "store.cuh"
-#include "wgmma.cuh"
 
 constexpr int CLUSTER = PAIR ? 2 : 1;
 constexpr int SPAN_P = TILE_P * (PAIR == SHARE_Y ? 2 : 1);  // what a cluster covers
@@ -23,8 +23,6 @@ INLINE void for_each_tile(const Problem& problem, Visit visit) {
 
 // 16-bit results are parked in shared memory in D's order, and three spare warps write them out
 // in whole runs, as widely as D's alignment allows. float32 fragments fill sectors as they are.
-constexpr int STORE_WARPS = 3;
-
 #if ELEMENT != FLOAT32
 constexpr int RUNS = D_ALONG_P ? TILE_Q : TILE_P, RUN_LENGTH = D_ALONG_P ? TILE_P : TILE_Q;
 
@@ -53,7 +51,7 @@ INLINE void park(u32 tile, const float* sums) {
 template <class Piece>
 INLINE void write_parked(const Problem& problem, const unsigned char* tile, int p, int q) {
     constexpr int WIDTH = sizeof(Piece) / sizeof(Element), PER_RUN = RUN_LENGTH / WIDTH;
-    constexpr int THREADS = STORE_WARPS * 32, BATCH = 8;
+    constexpr int THREADS = SPARE_WARPS * 32, BATCH = 8;
     const int runs = min(RUNS, D_ALONG_P ? problem.q - q : problem.p - p);
     const int length = D_ALONG_P ? problem.p - p : problem.q - q;
     const i64 between = D_ALONG_P ? problem.d_stride_q : problem.d_stride_p;
@@ -78,8 +76,8 @@ INLINE void write_parked(const Problem& problem, const unsigned char* tile, int 
 #endif
 
 extern "C" __global__ void __launch_bounds__(TILE_P * 2 + 128, 1)
-flopwatch_gemm_persistent(const __grid_constant__ TensorMap x_map, const __grid_constant__ TensorMap y_map,
-                          const __grid_constant__ Problem problem, const Schedule schedule) {
+flopwatch_gemm_persistent(const Schedule schedule, const __grid_constant__ Problem problem,
+                          const __grid_constant__ TensorMap x_map, const __grid_constant__ TensorMap y_map) {
     const int warp = __shfl_sync(~0u, threadIdx.x / 32, 0);
     Ring ring(schedule.stages);
     const u32 parked = ring.spare_barrier(0), written = ring.spare_barrier(1);
@@ -89,7 +87,7 @@ flopwatch_gemm_persistent(const __grid_constant__ TensorMap x_map, const __grid_
     if (elected()) {
         if (warp == COMPUTE_WARPS) {
             prefetch_map(x_map), prefetch_map(y_map);
-            barrier_init(parked, COMPUTE_WARPS * 32), barrier_init(written, STORE_WARPS * 32);
+            barrier_init(parked, COMPUTE_WARPS * 32), barrier_init(written, SPARE_WARPS * 32);
         }
         for (int stage = warp; stage < ring.stages; stage += COMPUTE_WARPS + 4) ring.init(stage);
         publish_barriers();

@@ -38,6 +38,9 @@ class _Packer:
             columns, strides = product.k, (operand.row_stride, operand.k_stride)
             self.product, self.operand = product._replace(k=stride), Operand(rows, stride, 1, 0)
             name, grid, block = "split_rows", [ceil_div(rows, 32) * product.steps], [256]
+            if product.wide_axis(operand) == "ALONG_K":
+                name, block = "split_pieces", [32, 8]
+                grid = [ceil_div(product.steps, 4), min(ceil_div(rows, 8), 65535)]
         else:
             _count, columns, between, within = product.runs(operand, along_k=along_k)
             strides = (between, within)
@@ -128,11 +131,11 @@ class Plan:
                 _TensorMap(y_product, y, variant.tile_q, shared=variant.pair == "y"),
             )
             schedule = Schedule(kernel.stages, kernel.steps, kernel.packs_x, kernel.packs_y)
-            arguments = [self._maps[0].argument, self._maps[1].argument, self._problem, schedule]
+            arguments = [schedule, self._problem, self._maps[0].argument, self._maps[1].argument]
 
         name = f"flopwatch_gemm_{variant.strategy}"
         self._launch = Launch(
-            load(kernel.source, name, device, roomy=variant.strategy != "plain"),
+            load(kernel.source, name, device, roomy=variant.staged),
             _grid(kernel, gpu(device).sms),
             kernel.threads,
             arguments,
@@ -169,7 +172,7 @@ def _grid(kernel: Kernel, sms: int) -> tuple[int, ...]:
     variant = kernel.variant
     down, across = kernel.tiles
     if variant.strategy == "split":
-        return variant.splits, across, down
+        return variant.splits, *((down, across) if kernel.p_first else (across, down))
     if variant.strategy == "persistent":
         return (min(down * across, sms // variant.cluster) * variant.cluster,)
     return (down * across,)

@@ -17,9 +17,11 @@ using i64 = long long;
 
 #if ELEMENT == FLOAT32
 using Element = float;
+using Bits = u32;
 #define PTX_TYPE "tf32"
 #else
 using Element = unsigned short;
+using Bits = Element;
 #if ELEMENT == FLOAT16
 #define PTX_TYPE "f16"
 #else
@@ -77,3 +79,14 @@ INLINE float widen(Element value) {
     return wide;
 }
 #endif
+
+// Splitting operands, or keeping a sum's remainder, turns an infinity into NaN. A result that is
+// not finite is redone by this, so that infinities and NaNs stand where IEEE arithmetic puts them.
+INLINE float plain_sum(const Problem& problem, int p, int q) {
+    const Element *x = problem.x + p * problem.x_stride_p, *y = problem.y + q * problem.y_stride_q;
+    float sum = 0;
+#pragma unroll 1
+    for (int k = 0; k < problem.k && !isnan(sum); ++k)
+        sum = fmaf(widen(x[k * problem.x_stride_k]), widen(y[k * problem.y_stride_k]), sum);
+    return sum;
+}

@@ -1,7 +1,8 @@
 // The ring of shared-memory stages that one thread fills by TMA and the computing warps drain.
 //
 // Macros from the host: TILE_P (64 for each computing warpgroup), TILE_Q, X_K_MAJOR and Y_K_MAJOR
-// (is k the contiguous axis?), and PAIR, the operand that two blocks load half each and share.
+// (is k the contiguous axis?), PAIR, the operand that two blocks load half each and share, and
+// Y_WHOLE (does a float32 Y arrive as it is, and not yet split?).
 #pragma once
 #include "hopper.cuh"
 
@@ -10,6 +11,7 @@
 #define SHARE_Y 2
 
 constexpr int COMPUTE_WARPS = TILE_P / 16;
+constexpr int SPARE_WARPS = 3;  // of the loading warpgroup
 constexpr int FRAGMENTS = TILE_Q / 8;  // for each warp
 constexpr int SUMS = 4 * FRAGMENTS;    // for each lane
 
@@ -18,7 +20,8 @@ constexpr int SLAB = TILE_K * LINE;
 constexpr int tile_bytes(int rows, bool k_major) {
     return k_major ? rows * LINE : (rows + TILE_K - 1) / TILE_K * SLAB;
 }
-constexpr int Y_PARTS = ELEMENT == FLOAT32 ? 2 : 1;  // float32 brings Y as high and low parts
+constexpr int Y_PARTS = ELEMENT == FLOAT32 ? 2 : 1;  // float32 has Y as high and low parts
+constexpr int Y_LOADS = Y_WHOLE ? 1 : Y_PARTS;
 constexpr int X_BYTES = tile_bytes(TILE_P, X_K_MAJOR);
 constexpr int Y_BYTES = tile_bytes(TILE_Q, Y_K_MAJOR);
 constexpr int STAGE_BYTES = X_BYTES + Y_PARTS * Y_BYTES;
@@ -44,7 +47,8 @@ struct Ring {
     INLINE Ring(int stages) : base(shared_address(shared)), stages(stages) {}
     INLINE u32 full(int index) const { return base + 8 * index; }
     INLINE u32 empty(int index) const { return base + 8 * (MOST_STAGES + index); }
-    INLINE u32 spare_barrier(int index) const { return base + 8 * (2 * MOST_STAGES + index); }
+    INLINE u32 ready(int index) const { return base + 8 * (2 * MOST_STAGES + index); }
+    INLINE u32 spare_barrier(int index) const { return base + 8 * (3 * MOST_STAGES + index); }
     INLINE u32 x_tile(int index) const { return base + BARRIER_BYTES + index * STAGE_BYTES; }
     INLINE u32 y_tile(int index) const { return x_tile(index) + X_BYTES; }
     INLINE int epilogue_offset() const { return BARRIER_BYTES + stages * STAGE_BYTES; }
@@ -56,6 +60,7 @@ struct Ring {
     INLINE void init(int index) const {
         barrier_init(full(index), 1);
         barrier_init(empty(index), COMPUTE_WARPS * (PAIR ? 2 : 1));
+        if (Y_WHOLE) barrier_init(ready(index), 32);
     }
 
     // Each computing warp hands a stage back to every block that writes into it.
@@ -87,15 +92,15 @@ struct Loader {
     const TensorMap &x_map, &y_map;
 
     INLINE void load_x(int stage, int p, int step) const {
-        barrier_expect(ring.full(stage), STAGE_BYTES);
+        barrier_expect(ring.full(stage), X_BYTES + Y_LOADS * Y_BYTES);
         load_tile<TILE_P, X_K_MAJOR, PAIR == SHARE_X>(ring.x_tile(stage), x_map, p, step * TILE_K, ring.full(stage));
     }
 
     INLINE void load_y(int stage, int q, int step) const {
 #pragma unroll
-        for (int part = 0; part < Y_PARTS; ++part)
+        for (int part = 0; part < Y_LOADS; ++part)
             load_tile<TILE_Q, Y_K_MAJOR, PAIR == SHARE_Y>(ring.y_tile(stage) + part * Y_BYTES, y_map, q,
-                                                          (step * Y_PARTS + part) * TILE_K, ring.full(stage));
+                                                          (step * Y_LOADS + part) * TILE_K, ring.full(stage));
     }
 
     INLINE void load_steps(int p, int q, int first, int end) {

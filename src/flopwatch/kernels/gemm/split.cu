@@ -2,11 +2,12 @@
 // shares the tile, each block takes a range of k, and they add up through each other's shared
 // memory. The order of that sum is fixed, so the same inputs give the same bits.
 //
-// Macro from the host: SPLITS, the blocks in a cluster. The grid is (SPLITS, tiles along q, along p).
+// Macros from the host: SPLITS, the blocks in a cluster, RESIDENTS, those on an SM, and P_FIRST.
+// The grid is (SPLITS, tiles along q, along p), or with P_FIRST the other way round.
+#include "multiply.cuh"
 #include "store.cuh"
-#include "wgmma.cuh"
 
-constexpr int WARPS = COMPUTE_WARPS + (REBALANCE ? 4 : 1);
+constexpr int WARPS = COMPUTE_WARPS + (REGISTERS ? 4 : 1);
 constexpr int FRAGMENT_BYTES = 32 * sizeof(float4);
 constexpr int TILE_FRAGMENTS = COMPUTE_WARPS * FRAGMENTS;
 
@@ -44,11 +45,15 @@ INLINE void add_up_and_store(const Problem& problem, const Ring& ring, int warp,
     store_fragments<MOST, 8 * SPLITS>(problem, p, q + 8 * lead, totals, count);
 }
 
-extern "C" __global__ void __launch_bounds__(WARPS * 32, 1)
-flopwatch_gemm_split(const __grid_constant__ TensorMap x_map, const __grid_constant__ TensorMap y_map,
-                     const __grid_constant__ Problem problem, const Schedule schedule) {
+extern "C" __global__ void __launch_bounds__(WARPS * 32, RESIDENTS)
+#if SPLITS > 1
+__cluster_dims__(SPLITS)
+#endif
+flopwatch_gemm_split(const Schedule schedule, const __grid_constant__ Problem problem,
+                     const __grid_constant__ TensorMap x_map, const __grid_constant__ TensorMap y_map) {
     const int warp = __shfl_sync(~0u, threadIdx.x / 32, 0);
-    const int p = blockIdx.z * TILE_P, q = blockIdx.y * TILE_Q, first = blockIdx.x * schedule.steps;
+    const int p = (P_FIRST ? blockIdx.y : blockIdx.z) * TILE_P, q = (P_FIRST ? blockIdx.z : blockIdx.y) * TILE_Q;
+    const int first = blockIdx.x * schedule.steps;
     const int steps = min(schedule.steps, ceil_div(problem.k, TILE_K) - first), lap = min(steps, schedule.stages);
     Ring ring(schedule.stages);
     Loader loader{ring, x_map, y_map};
@@ -85,6 +90,9 @@ flopwatch_gemm_split(const __grid_constant__ TensorMap x_map, const __grid_const
         give_registers();
         loader.ring.parity = 1;
         if (warp == COMPUTE_WARPS && elected()) loader.load_steps(p, q, first + lap, first + steps);
+#if Y_WHOLE
+        if (warp > COMPUTE_WARPS) split_y(ring, steps, warp - COMPUTE_WARPS - 1);
+#endif
     } else {
         // Multiply, once the peers can take what we shall send.
         take_registers();

@@ -21,22 +21,14 @@ INLINE uint2 traded(u32 first, u32 second) {
     return odd ? make_uint2(received, second) : make_uint2(first, received);
 }
 
-// Splitting operands turns an infinity into NaN. Redo this lane's non-finite results in plain
-// float32, so that infinities and NaNs stand where IEEE arithmetic puts them.
+// Redoes this lane's results that are not finite.
 INLINE void mend(const Problem& problem, int first_p, int first_q, int fragments, int apart) {
 #pragma unroll 1
     for (int i = 0; i < 4 * fragments; ++i) {
         const int p = first_p + i / 2 % 2 * 8, q = first_q + i / 4 * apart + i % 2;
         if (p >= problem.p || q >= problem.q) continue;
         Element* result = problem.d + p * problem.d_stride_p + q * problem.d_stride_q;
-        if (isfinite(widen(*result))) continue;
-        const Element* x = problem.x + p * problem.x_stride_p;
-        const Element* y = problem.y + q * problem.y_stride_q;
-        float sum = 0;
-#pragma unroll 1
-        for (int k = 0; k < problem.k && !isnan(sum); ++k)
-            sum = fmaf(widen(x[k * problem.x_stride_k]), widen(y[k * problem.y_stride_k]), sum);
-        *result = round_one(sum);
+        if (!isfinite(widen(*result))) *result = round_one(plain_sum(problem, p, q));
     }
 }
 

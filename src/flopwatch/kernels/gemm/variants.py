@@ -10,11 +10,13 @@ _BARRIERS = 1024
 _PACKING_BLOCKS = 11 * 1024  # room for two, or the multiplying blocks could not start beside them
 _MOST_STAGES = 32
 _SLAB_ROWS = 64
+_MOST_REGISTERS = 248
+_OTHER_REGISTERS = 24  # for addresses and counters
 
 
 class Variant(NamedTuple):
     strategy: str
-    """The kernel's file: `persistent` and `split` need Hopper; `mma` and `plain` run anywhere."""
+    """The kernel's file: `persistent` and `split` need Hopper; the others run anywhere."""
     tile_p: int
     tile_q: int
     swap: bool = False
@@ -24,6 +26,8 @@ class Variant(NamedTuple):
     splits: int = 1
     residents: int = 1
     """Blocks that fit on one SM."""
+    warps: int = 0
+    """Those that share k in a `direct` block."""
 
     @property
     def name(self) -> str:
@@ -33,12 +37,23 @@ class Variant(NamedTuple):
             f"pair{self.pair}" * bool(self.pair),
             f"k{self.splits}" * (self.splits > 1),
             f"r{self.residents}" * (self.residents > 1),
+            f"w{self.warps}" * bool(self.warps),
         )
         return "-".join(filter(None, parts))
 
     @property
     def hopper(self) -> bool:
         return self.strategy in {"persistent", "split"}
+
+    @property
+    def splits_values(self) -> bool:
+        """Does it multiply float32 on tensor cores, as high and low parts?"""
+        return self.strategy != "plain" and self.tile_q >= 8
+
+    @property
+    def staged(self) -> bool:
+        """Do operands go through shared memory in 16-byte pieces? Otherwise any strides do."""
+        return self.hopper or self.strategy == "mma"
 
     @property
     def cluster(self) -> int:
@@ -57,17 +72,26 @@ class Kernel(NamedTuple):
 
     @property
     def splits_y(self) -> bool:
-        """Is Y packed into high and low TF32 parts first?"""
+        """Does shared memory hold Y as high and low TF32 parts?"""
         return self.variant.hopper and self.product.dtype == "float32"
 
     @property
+    def y_whole(self) -> bool:
+        """Is Y split by the blocks that use it, and not by a launch before them?"""
+        product = self.product
+        readable = product.k_major(product.y) and product.aligned(product.y)
+        narrow = self.variant.strategy == "split" and self.variant.tile_q <= 32
+        return self.splits_y and narrow and readable
+
+    @property
     def packs_x(self) -> bool:
-        return self.variant.strategy != "plain" and not self.product.aligned(self.product.x)
+        return self.variant.staged and not self.product.aligned(self.product.x)
 
     @property
     def packs_y(self) -> bool:
-        plain = self.variant.strategy == "plain"
-        return self.splits_y or not (plain or self.product.aligned(self.product.y))
+        if self.splits_y:
+            return not self.y_whole
+        return self.variant.staged and not self.product.aligned(self.product.y)
 
     @property
     def scratch_bytes(self) -> tuple[int, int]:
@@ -101,6 +125,11 @@ class Kernel(NamedTuple):
         )
 
     @property
+    def p_first(self) -> bool:
+        """Neighbouring `split` blocks share the larger operand's tile, which L2 serves best."""
+        return self.product.x.rows < self.product.y.rows
+
+    @property
     def steps(self) -> int:
         """Steps along k that one block takes for one tile."""
         return ceil_div(self.product.steps, self.variant.splits)
@@ -108,10 +137,66 @@ class Kernel(NamedTuple):
     @property
     def threads(self) -> int:
         variant = self.variant
+        if variant.warps:
+            return 32 * variant.warps
         if not variant.hopper:
             return 128 if variant.strategy == "mma" and variant.tile_p == 64 else 256
-        rebalanced = self.splits_y and variant.tile_p == 128 and variant.tile_q > 96
-        return 2 * variant.tile_p + (128 if rebalanced or variant.strategy == "persistent" else 32)
+        spare_warps = self.splits_y or variant.strategy == "persistent"
+        return 2 * variant.tile_p + (128 if spare_warps else 32)
+
+    @property
+    def even_registers(self) -> int:
+        """Those of each thread at the launch. An SM has four files of 512 for each lane."""
+        warps = ceil_div(self.threads * self.variant.residents, 128)
+        return min(512 // warps // 8 * 8, _MOST_REGISTERS)
+
+    @property
+    def registers(self) -> int:
+        """Those of a float32 computing thread, once the loading warpgroup has given up its own."""
+        if not self.splits_y:
+            return 0
+        groups = self.threads // 128
+        left = self.even_registers * groups - (48 if self.y_whole else 32)  # as in multiply.cuh
+        return min(left // (groups - 1) // 8 * 8, _MOST_REGISTERS)
+
+    @property
+    def pipelined(self) -> bool:
+        """Do they hold three sets of sums and two steps of X?"""
+        tile_q = self.variant.tile_q
+        return tile_q <= 64 and self.registers >= 3 * tile_q // 2 + 64 + _OTHER_REGISTERS
+
+    @property
+    def fits(self) -> bool:
+        """Has an SM the shared memory and the registers for its residents?"""
+        sums = self.variant.tile_q // 2
+        roomy = self.even_registers >= sums + _OTHER_REGISTERS + 8
+        if self.splits_y:
+            roomy &= self.registers >= 2 * sums + 32 + _OTHER_REGISTERS
+        return roomy and self.stages >= min(3, self.steps)
+
+    @property
+    def chunks(self) -> int:
+        """The 64-byte chunks of k that a `direct` warp takes."""
+        return ceil_div(self.product.k * self.product.itemsize, 64 * self.variant.warps)
+
+    @property
+    def depth(self) -> int:
+        """How many of them it has in flight: what its registers hold, evened out."""
+        variant, product = self
+        plain, rows = variant.tile_q < 8, variant.tile_p // 8
+        pieces = rows + (variant.tile_q if plain else variant.tile_q // 8)
+        sums = rows * (variant.tile_q if plain else 4)
+        if product.dtype == "float32":  # with remainders, and one chunk's low parts
+            sums = 2 * sums + 4 * pieces * (not plain)
+        room = self.even_registers - sums - 2 * pieces - _OTHER_REGISTERS
+        gathers = product.wide_axis(product.x) == "NEITHER" or self.gathers_y
+        most = max(1, min(room // (pieces * (12 if gathers else 4)), 8))
+        most -= most % 2 * (most > 1)  # whole cache lines
+        return ceil_div(self.chunks, ceil_div(self.chunks, most))
+
+    @property
+    def gathers_y(self) -> bool:
+        return self.product.wide_axis(self.product.y) != "ALONG_K"
 
     @property
     def stage_bytes(self) -> int:
@@ -135,7 +220,7 @@ class Kernel(NamedTuple):
         overlaps_packing = self.variant.strategy == "split" and self.packs_y
         shared = SM_SHARED - _PACKING_BLOCKS * overlaps_packing
         room = shared // self.variant.residents - 1024 - _BARRIERS - self.epilogue_bytes
-        most = max(3, self.steps) if self.variant.strategy == "split" else _MOST_STAGES
+        most = self.steps if self.variant.strategy == "split" else _MOST_STAGES
         return min(room // self.stage_bytes, most, _MOST_STAGES)
 
     @property
@@ -149,18 +234,25 @@ class Kernel(NamedTuple):
         variant = self.variant
         macros: dict[str, object] = {"ELEMENT": self.product.dtype.upper()}
         if variant.strategy != "plain":
+            macros |= {"TILE_P": variant.tile_p, "TILE_Q": variant.tile_q}
+        if variant.strategy == "direct":
+            x, y = map(self.product.wide_axis, (self.product.x, self.product.y))
+            macros |= {"WARPS": variant.warps, "RESIDENTS": variant.residents, "DEPTH": self.depth}
+            macros |= {"X_READ": x, "Y_READ": y}
+        if variant.staged:
             macros |= {
-                "TILE_P": variant.tile_p,
-                "TILE_Q": variant.tile_q,
                 "X_K_MAJOR": int(self.x_k_major),
                 "Y_K_MAJOR": int(self.y_k_major),
                 "D_ALONG_P": int(self.product.d_along_p),
                 "D_WIDE": int(self.product.store_width * self.product.itemsize >= 8),
             }
         if variant.strategy == "split":
-            macros["SPLITS"] = variant.splits
+            macros |= {"SPLITS": variant.splits, "RESIDENTS": variant.residents}
+            macros["P_FIRST"] = int(self.p_first)
         if variant.hopper:
             macros["PAIR"] = f"SHARE_{variant.pair.upper()}" if variant.pair else "UNPAIRED"
+            macros["Y_WHOLE"] = int(self.y_whole)
+            macros |= {"REGISTERS": self.registers, "PIPELINED": int(self.pipelined)}
             macros |= _register_lists(variant.tile_q // 2)
         return Source(f"gemm/{variant.strategy}.cu", tuple(macros.items()))
 

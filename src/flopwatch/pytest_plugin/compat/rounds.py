@@ -10,6 +10,7 @@ from statistics import NormalDist, fmean, stdev
 from typing import Any
 
 from flopwatch.checking.arguments import Arguments
+from flopwatch.collector import collector_paused
 from flopwatch.pytest_plugin.compat.settings import Settings
 from flopwatch.results.result import Result
 from flopwatch.runner.contest import CachePlan, Entry, time_entries
@@ -20,7 +21,7 @@ from flopwatch.runner.sites import site_for
 from flopwatch.timing.host import BatchWatch, clock_step
 from flopwatch.timing.rates import Work
 from flopwatch.timing.sampler import Budget
-from flopwatch.timing.subject import Clock, Subject, collector_paused
+from flopwatch.timing.subject import Clock, Subject
 
 Call = Callable[[], Any]
 
