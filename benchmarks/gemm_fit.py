@@ -32,7 +32,7 @@ def timed_variants(results):
     cases = defaultdict(list)
     for product, known in times.items():
         variants = [v for v in choice.available(product, 0) if v.name in known]
-        if len(variants) > 1:
+        if len(variants) > 1 and variants[0].hopper:
             rows = [(demands(Kernel.of(v, product), gpu(0), room), known[v.name]) for v in variants]
             cases[product.itemsize].append(rows)
     return cases

@@ -1,7 +1,9 @@
 """Every CUDA kernel builds cleanly for each architecture, and the GEMM's planning is sound."""
 
+import math
 import re
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import given, settings
@@ -11,6 +13,7 @@ from flopwatch import InputError
 from flopwatch.kernels import matmul, nvrtc, probes, store
 from flopwatch.kernels.arrays import View
 from flopwatch.kernels.gemm.candidates import candidates
+from flopwatch.kernels.gemm.estimate import costs, demands, estimate
 from flopwatch.kernels.gemm.matmul import validate
 from flopwatch.kernels.gemm.variants import SM_SHARED, Kernel, pack_source
 from flopwatch.kernels.stream import C_TYPES, INPUTS, device, sweep
@@ -110,6 +113,17 @@ def test_every_product_has_variants_that_fit_the_card(m, n, k, op, dtype, sms):
             assert asked <= kernel.even_registers * groups <= 512 / variant.residents
         if min(m, n) > 8 and k > 128:  # below that, padding to 16 bytes is most of it
             assert sum(kernel.scratch_bytes) <= 2 * (m + n) * k * each.itemsize
+
+
+@pytest.mark.parametrize(("hopper", "bandwidth"), [(True, 3e12), (False, 0)])
+@settings(max_examples=100)
+@given(sizes, sizes, sizes, st.sampled_from(OPS), st.sampled_from(DTYPES))
+def test_every_demand_has_a_cost(hopper, bandwidth, m, n, k, op, dtype):
+    each, card = product(m, n, k, op, dtype), SimpleNamespace(sms=132, bandwidth=bandwidth)
+    for variant in candidates(each, card.sms, hopper=hopper):
+        if variant.strategy not in {"plain", "mma"}:
+            demand = demands(Kernel.of(variant, each), card, lambda _, residents: 120 * residents)
+            assert 0 < estimate(demand, costs(each.itemsize)) < math.inf
 
 
 def matrix(rows, columns, address=0, strides=None, dtype="float16", device=0):

@@ -76,6 +76,8 @@ def test_the_turns_that_show_the_times_have_settled_are_kept():
     clock = Clock()
     assert timed(clock, [lambda: 2**-5]) == [[[2**-5]] * 6]
     assert clock.time == 7 * 2**-5
+    costs = itertools.chain([2**-5, 2**-4, 2**-4], itertools.repeat(2**-5))
+    assert timed(Clock(), [costs.__next__]) == [[[2**-5]] * 6]
 
 
 def test_a_long_call_is_made_only_three_times():

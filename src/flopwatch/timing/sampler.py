@@ -46,7 +46,7 @@ def sample(
     if budget.warm_up:
         match.warm_up()
     began, next_look = now(), _ROUNDS_TO_CONVERGE
-    while match.rounds != budget.most_rounds and not match.hopeless():
+    while match.rounds < (budget.most_rounds or math.inf) and not match.hopeless():
         match.play_round()
         too_soon = now() - began < budget.least_seconds * len(watches)
         if match.rounds < budget.fewest_rounds or too_soon:
@@ -111,7 +111,8 @@ class _Match:
             self.play_round()
             if self.hopeless():
                 return
-        keeps = all(map(_settled, self.turns)) and self._budget.most_rounds is None
+        # The last two turns were chosen for not being fast, so noisy ones would bias the median.
+        keeps = all(map(_steady, self.turns))
         self.turns = [own[-2:] if keeps else [] for own in self.turns]
 
     def hopeless(self) -> bool:
@@ -123,3 +124,9 @@ def _settled(turns: Turns) -> bool:
     """Have the last two turns failed to beat those before them?"""
     medians = [median(turn) for turn in turns]
     return len(medians) > 2 and min(medians[-2:]) > min(medians[:-2]) * (1 - _SETTLED)
+
+
+def _steady(turns: Turns) -> bool:
+    """Have they, besides, not been slower?"""
+    medians = [median(turn) for turn in turns]
+    return _settled(turns) and max(medians[-2:]) < min(medians[:-2]) * (1 + _SETTLED)

@@ -17,6 +17,7 @@ from flopwatch.kernels.gemm.variants import Kernel
 COSTS_FILE = Path(__file__).with_name("costs.json")
 OVERLAPPING = ("memory", "l2", "arithmetic", "loading", "steps", "direct_loading", "direct_lines")
 """These demands are met at the same time. The others add up."""
+_USUAL_BANDWIDTH = 2e10  # B/s for each SM, where a card does not tell its own
 
 Room = Callable[[int, int], int]
 """How many blocks the card runs together, given a cluster's size and the residents of an SM."""
@@ -37,8 +38,9 @@ def demands(kernel: Kernel, card: Gpu, room: Room) -> dict[str, float]:
     product = kernel.product
     m, n = product.x.rows, product.y.rows
     # Microseconds to stream the operands and the result, and the packed copies.
-    memory = ((m + n) * product.k + m * n) * product.itemsize / card.bandwidth * 1e6
-    packing = sum(kernel.scratch_bytes) / card.bandwidth * 1e6
+    rate = (card.bandwidth or card.sms * _USUAL_BANDWIDTH) * 1e-6
+    memory = ((m + n) * product.k + m * n) * product.itemsize / rate
+    packing = sum(kernel.scratch_bytes) / rate
     if kernel.variant.strategy == "direct":
         return {"memory": memory, **_direct(kernel, card.sms, memory)}
     launches = 1 + kernel.packs_x + kernel.packs_y
