@@ -1,10 +1,12 @@
 """The figures in docs/gemm.md.
 
 python benchmarks/gemm.py run [SHAPES [DTYPES]]   # runs the main job, then sums it up
+python benchmarks/gemm.py others                  # the same on other shapes
 python benchmarks/gemm.py summary FILE [PLOT]     # sums up a result file; needs no GPU
 python benchmarks/gemm.py extras                  # padding, accuracy, host time, solo times
 """
 
+import functools
 import statistics
 import subprocess
 import sys
@@ -16,9 +18,17 @@ from flopwatch.results.gemm_table import Shape, is_gemm, lineups, shape_of
 from flopwatch.workloads.shapes import parse_shapes
 
 mean = statistics.geometric_mean
+KINDS = ("skinny", "large", "unaligned", "vector")
+OTHERS = (
+    "llm,deepbench-inference-device,"
+    "4x6144x2048,16x4608x1536,32x8448x2816,128x6144x2048,3000x1024x2048,6000x512x1536,"
+    "1500x35x2560,5481x2048x2048:TN,6001x3001x2001,10001x50x3000:NT,4099x4099x4099:NT"
+)
 
 
 def kind(shape):
+    if min(shape.m, shape.n) < 16:
+        return "vector"
     if not shape.aligned:
         return "unaligned"
     return "skinny" if min(shape.m, shape.n) <= 128 else "large"
@@ -51,8 +61,10 @@ def summary(path, plot=None):
     by_torch = {(r.params["dtype"], shape_of(r)): r.rate for r in results if r.backend == "torch"}
     card = loaded.machine["devices"][-1]["name"]
     print(f"{card}: {sum(result.status == 'failed' for result in results)} failed")
-    print("| dtype | All | Aligned | Skinny | Large | Unaligned | Worst | All, to `torch.mm` |")
-    print("|:--" + "|--:" * 7 + "|")
+    print(
+        "| dtype | All | Aligned | Skinny | Large | Unaligned | Vector | Worst | All, to `torch.mm` |"
+    )
+    print("|:--" + "|--:" * 8 + "|")
     ratios = {}
     for dtype, lineup in lineups(results).items():
         ours = {shape: r.rate for shape, r in lineup.get("flopwatch", {}).items() if r.ok}
@@ -62,7 +74,7 @@ def summary(path, plot=None):
             shape: rate / lineup["cuBLAS"][shape].rate for shape, rate in ours.items()
         }
         groups = [own, [shape for shape in own if shape.aligned]]
-        groups += [[s for s in own if kind(s) == name] for name in ("skinny", "large", "unaligned")]
+        groups += [[s for s in own if kind(s) == name] for name in KINDS]
         cells = [
             f"{mean(own[s] for s in group):.2f} ({len(group)})" if group else "" for group in groups
         ]
@@ -153,14 +165,14 @@ def accuracy():
         "scaled by B's columns": lambda a, b: (a, b * scales(b.shape[1])),
         "scaled along k": lambda a, b: (a * scales(len(b)), b / scales(len(b))[:, None]),
     }
-    shapes = "1x4096x4096:NT,16x1760x1760,128x4096x4096:NT,8457x35x2048,2048,"
+    shapes = "1x4096x4096:NT,8x3072x1024:NT,16x1760x1760,128x4096x4096:NT,8457x35x2048,2048,"
     shapes += "512x512x64,32x2048x65536,256x256x65536,2048x2048x65536"
     for name, change in data.items():
         worst = []
         for shape in (Shape(*each) for each in parse_shapes(shapes)):
             a, b = change(*operands(shape, torch.float32))
             right = a.double() @ b.double()
-            along = 0 if "columns" in name and shape.m > 1 else 1
+            along = 0 if "columns" in name and shape.m > 8 else 1
             ours, theirs = (
                 ((c - right).norm(dim=along) / right.norm(dim=along)).max().item()
                 for c in (flopwatch.kernels.matmul(a, b), a @ b)
@@ -214,4 +226,5 @@ def extras():
 
 if __name__ == "__main__":
     command, *rest = sys.argv[1:] or ["run"]
-    {"run": run, "summary": summary, "extras": extras}[command](*rest)
+    others = functools.partial(run, OTHERS, out="others.json")
+    {"run": run, "others": others, "summary": summary, "extras": extras}[command](*rest)

@@ -3,7 +3,7 @@
 #include "problem.cuh"
 
 // `high` is the value rounded to TF32. Tensor cores ignore the bits of `low` that TF32 lacks.
-// An infinity or a NaN leaves a NaN in `low`, which `mend` then finds in the result.
+// An infinity or a NaN leaves a NaN in `low`, and so in the result; see `plain_sum`.
 INLINE void split(u32 value, u32& high, u32& low) {
     high = (value + 0x1000) & 0xffffe000;
     low = __float_as_uint(__uint_as_float(value) - __uint_as_float(high));
