@@ -61,9 +61,8 @@ def summary(path, plot=None):
     by_torch = {(r.params["dtype"], shape_of(r)): r.rate for r in results if r.backend == "torch"}
     card = loaded.machine["devices"][-1]["name"]
     print(f"{card}: {sum(result.status == 'failed' for result in results)} failed")
-    print(
-        "| dtype | All | Aligned | Skinny | Large | Unaligned | Vector | Worst | All, to `torch.mm` |"
-    )
+    kinds = " | ".join(name.title() for name in KINDS)
+    print(f"| dtype | All | Aligned | {kinds} | Worst | All, to `torch.mm` |")
     print("|:--" + "|--:" * 8 + "|")
     ratios = {}
     for dtype, lineup in lineups(results).items():
