@@ -53,7 +53,7 @@ __device__ __forceinline__ void post(double sum) { slots[blockIdx.x] = max(~Inde
 
 // A further block adds them up as they come, in a fixed order, and clears the slots.
 __device__ __forceinline__ double collect(unsigned blocks) {
-    constexpr int BATCH = 8;
+    constexpr int BATCH = 6;
     double sum = 0;
 #pragma unroll 1
     for (unsigned first = threadIdx.x; first < blocks; first += BATCH * THREADS) {
