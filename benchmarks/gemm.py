@@ -96,9 +96,9 @@ def draw(ratios, card, path):
             ]
             axes.scatter(*zip(*points, strict=True), s=18, marker=marker, alpha=0.75, label=name)
         axes.axhline(1, color="black", linewidth=0.8)
-        axes.set(xscale="log", xlabel="GFLOP in one product", title=dtype, ylim=(0, 5.5))
+        axes.set(xscale="log", xlabel="GFLOP in one product", title=dtype)
         axes.spines[["top", "right"]].set_visible(False)
-    panels[0].set_ylabel("cuBLAS's time over ours")
+    panels[0].set(ylabel="cuBLAS's time over ours", ylim=(0, None))
     panels[0].legend(frameon=False, loc="upper left")
     figure.suptitle(f"{card}, cold inputs")
     figure.savefig(path, dpi=110)
