@@ -474,3 +474,37 @@ def test_a_function_that_fails_in_a_later_repeat_stores_no_time(cli, tmp_path):
     path = build(tmp_path, code, {"f": []})
     assert cli("hat", "p.hat", *QUICK, "--repeat", 2, "--store_in_hat").returncode == 1
     assert "mean_duration" not in path.read_text()
+
+
+@pytest.mark.parametrize("library", ["libp.so", "libp.a"])
+def test_the_c_library_does_not_stand_in_for_a_missing_function(cli, tmp_path, library):
+    functions = {name: [scalar("x", "float")] for name in ("my_expf", "expf")}
+    build(tmp_path, "float my_expf(float x) { return expf(x); }", functions, library, "float")
+    done = cli("hat", "p.hat", *QUICK)
+    assert done.returncode == 2
+    assert "expf" in done.stderr
+    assert "has no such symbol" in done.stderr
+    assert cli("hat", "p.hat", "--functions", "my_expf", *QUICK).returncode == 0
+
+
+def test_narrow_integers_are_checked_with_both_signs(cli, tmp_path):
+    code = """
+    void relu(int8_t *a) { for (int i = 0; i < 16; ++i) a[i] = a[i] < 0 ? 0 : a[i] / 2; }
+    void halve(int8_t *a) { for (int i = 0; i < 16; ++i) a[i] /= 2; }
+    """
+    build(tmp_path, code, {name: [array(declared="int8_t*")] for name in ("relu", "halve")})
+    assert cli("hat", "p.hat", "--against", "relu", *QUICK).returncode == 1
+    assert "both signs" in reasons(tmp_path)["halve"]
+
+
+@pytest.mark.parametrize(("kind", "body"), [("float*", ""), ("float**", "*out = malloc(16);")])
+def test_a_function_that_reports_a_bad_size_fails_alone(cli, tmp_path, kind, body):
+    code = "".join(
+        f"void {name}({kind} out, int64_t *n) {{ *n = {size}; {body} }}"
+        for name, size in (("good", 4), ("bad", -1))
+    )
+    arguments = [sized("n", kind, "output"), scalar("n", "int64_t*", "output")]
+    build(tmp_path, code, {"good": arguments, "bad": arguments})
+    assert cli("hat", "p.hat", *QUICK).returncode == 1
+    assert reasons(tmp_path)["good"] is None
+    assert "it comes to -1" in reasons(tmp_path)["bad"]

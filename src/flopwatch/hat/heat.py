@@ -17,7 +17,7 @@ from flopwatch.devices.gpu import gpu_index
 from flopwatch.errors import InputError, UnavailableError
 from flopwatch.hat import on_cpu, on_gpu
 from flopwatch.hat.header import Function, Package
-from flopwatch.hat.layout import Layout, Values, lay_out, require_room
+from flopwatch.hat.layout import Layout, Values, lay_out, require_room, sizes_reported
 from flopwatch.hat.library import find_functions
 from flopwatch.hat.sets import Sets
 from flopwatch.hat.stage import Outcome, Stage, Turn
@@ -183,7 +183,8 @@ class _Race:
         function = case.function
         self._doing(function, "ask")
         sizes = on_cpu.ask_sizes(function, addresses[function.name], case.values, _SEEDS[0])
-        return case.layout(sizes)
+        with sizes_reported():
+            return case.layout(sizes)
 
     def _check(self, stage: Stage, *, first: bool) -> None:
         reference, expected = self._heat.reference, Answer()

@@ -1,10 +1,11 @@
 """The values of a function's scalars, and where each argument lies in one set of arguments."""
 
+import contextlib
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 
-from flopwatch.errors import InputError
+from flopwatch.errors import FlopwatchError, InputError
 from flopwatch.hat import elements
 from flopwatch.hat.header import Argument, Function
 from flopwatch.kernels.arrays import reach
@@ -133,6 +134,15 @@ def element_count(function: Function, index: int, values: Values) -> int:
             f"{function.place_of(index)}: size {size.text!r}: {error}; choose others with --dim."
         ) from None
     return int(count)
+
+
+@contextlib.contextmanager
+def sizes_reported() -> Iterator[None]:
+    """A bad size that a function has reported is its own failure, and not the user's mistake."""
+    try:
+        yield
+    except InputError as error:
+        raise FlopwatchError(f"it reported a bad size: {str(error).rpartition(';')[0]}") from None
 
 
 def require_room(function: Function, layout: Layout, sets: int, free: int) -> None:

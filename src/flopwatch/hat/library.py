@@ -4,6 +4,7 @@ import ctypes
 import ctypes.util
 import functools
 import hashlib
+import os
 import platform
 import re
 from collections.abc import Callable
@@ -17,6 +18,7 @@ from flopwatch.kernels import native
 _SYSTEMS = {"darwin": "macos"}
 _ARCHITECTURES = {"amd64": "x86_64", "x64": "x86_64", "x86-64": "x86_64", "arm64": "aarch64"}
 _STATIC = {".a", ".o"}
+_C_RUNTIME = re.compile(r"lib[cm](\.so|-[0-9])")
 _FLAG = re.compile(r"-l([A-Za-z0-9_][A-Za-z0-9_.+-]*)")
 _KNOWN_FLAGS = {"-lomp5": "libomp.so.5", "-fopenmp": "libgomp.so.1", "-pthread": "libpthread.so.0"}
 # What a symbol starts with, and who has it. Accera's parallel code does not list its runtime.
@@ -64,6 +66,22 @@ def find_functions(package: Package, functions: list[Function]) -> list[int]:
     if not package.library:
         raise InputError(f"{functions[0].place}: link_target is empty; name the library there.")
     path = _beside(package, package.library)
+    addresses = _addresses(package, path, functions)
+    for function, address in zip(functions, addresses, strict=True):
+        # A name that the library lacks is looked for in what it depends on.
+        home = _file_with(address)
+        if _C_RUNTIME.match(home.name) and not (path.exists() and home.samefile(path)):
+            raise _no_symbol(function, path)
+    return addresses
+
+
+def _file_with(address: int) -> Path:
+    found = (ctypes.c_char_p * 4)()  # a Dl_info, which begins with the file's name
+    ctypes.CDLL(None).dladdr(ctypes.c_void_p(address), found)
+    return Path(os.fsdecode(found[0] or b""))
+
+
+def _addresses(package: Package, path: Path, functions: list[Function]) -> list[int]:
     absent = [need for need in package.needs if not _preload(package, need)]
     try:
         if path.suffix in _STATIC and not _prefers_shared_build(package):

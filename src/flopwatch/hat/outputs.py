@@ -8,7 +8,7 @@ import numpy as np
 from flopwatch.checking.answers import Answer, Part
 from flopwatch.hat import elements
 from flopwatch.hat.header import Function
-from flopwatch.hat.layout import Slot, Values, element_count
+from flopwatch.hat.layout import Slot, Values, element_count, sizes_reported
 from flopwatch.hat.sets import Sets
 from flopwatch.kernels.arrays import reach
 
@@ -30,7 +30,9 @@ def allocations(function: Function, sets: Sets) -> dict[int, tuple[int, int]]:
     for index, argument in enumerate(function.arguments):
         if argument.kind == "allocated":
             address = _held(sets, index).item()
-            count = element_count(function, index, scalars_after(function, sets)) if address else 0
+            with sizes_reported():
+                scalars = scalars_after(function, sets)
+                count = element_count(function, index, scalars) if address else 0
             found[index] = address, count * elements.storage(argument.dtype).itemsize
     return found
 
