@@ -364,3 +364,38 @@ def test_a_mistake_gets_one_line_and_status_2(cli, line, words):
     done = cli("fleet", *line.split(), PATH="")
     assert (done.returncode, done.stdout, done.stderr.count("\n")) == (2, "", 1)
     assert words in done.stderr
+
+
+def by_events(run):
+    for result in run:
+        result.timer = "events"
+
+
+def test_a_host_with_another_timer_is_named_as_not_compared(cli, fleet):
+    host(fleet, "g5", (0.5, 0.5), change=by_events)
+    assert "cases on g5 have timer events, and the others' have timer cupti" in (
+        cli("fleet", "report", fleet).stdout
+    )
+    assert [row["finding"] for row in findings(fleet)] == ["not compared"]
+
+
+def test_so_is_a_baseline_with_another_timer(fleet, tmp_path):
+    host(tmp_path / "good", "good", (2, 2), change=by_events)
+    [row] = findings(fleet, baseline=read_baseline(tmp_path / "good"))
+    assert "the baseline has gemm, memory with another timer" in row["detail"]
+
+
+def test_a_slow_card_with_a_wide_interval_is_in_doubt(cli, fleet):
+    def noisy(run):
+        run[2].seconds, run[2].interval = 2, [1, 3]
+
+    host(fleet, "g5", change=noisy)
+    done = cli("fleet", "report", fleet)
+    assert (done.returncode, "1 device in doubt." in done.stdout) == (0, True)
+    assert [(row["finding"], row["uuid"]) for row in findings(fleet)] == [("in doubt", "GPU-g5-1")]
+
+
+def test_a_card_under_two_host_names_is_named(fleet):
+    host(fleet, "g1", file="pod.json", change=lambda run: run.machine.update(host="pod"))
+    [row] = findings(fleet)
+    assert "several host names (g1,pod)" in row["detail"]

@@ -31,7 +31,8 @@ _READING = (
 
 def survey_page(survey: Survey) -> str:
     tables = findings(survey)
-    mood: Mood = "bad" if survey.found_fault else "doubtful" if tables or survey.damaged else "good"
+    doubtful = tables or survey.damaged or survey.blind_spots
+    mood: Mood = "bad" if survey.found_fault else "doubtful" if doubtful else "good"
     maps = [Chart(group.model, _READING, _heat_map(group), wide=True) for group in survey.groups]
     sections = [
         Section("Findings", tables),

@@ -21,7 +21,8 @@ def survey_csv(survey: Survey) -> str:
 
 
 def _device_rows(group: Group, gaps: dict[Device, list[Case]]) -> Iterator[Row]:
-    lags = {(lag.device, lag.case.name): lag for lag in group.lags}
+    lags = {(lag.device, lag.case.name): lag for lag in (*group.doubts, *group.lags)}
+    doubts = {*map(id, group.doubts)}
     for device, speeds in group.speeds.items():
         who = {"host": device.host, "device": device.label, "uuid": device.uuid}
         who["model"] = group.model
@@ -31,7 +32,7 @@ def _device_rows(group: Group, gaps: dict[Device, list[Case]]) -> Iterator[Row]:
             row: Row = who | {"workload": workload}
             if lag := lags.get((device, workload)):
                 row |= {"speed": 1 - lag.behind, "case": lag.case.label, "detail": lag.evidence}
-                yield row | {"finding": "straggler"}
+                yield row | {"finding": "in doubt" if id(lag) in doubts else "straggler"}
             elif workload not in unsound:
                 finding = "ok" if workload in speeds else "no peers"
                 yield row | {"finding": finding, "speed": speeds.get(workload)}
@@ -59,4 +60,5 @@ def _other_rows(survey: Survey) -> Iterator[Row]:
     for odd in survey.oddities:
         detail = f"{odd.what} is {odd.value}; most have {odd.usual}"
         yield from ({"finding": "odd", "host": host, "detail": detail} for host in odd.hosts)
+    yield from ({"finding": "not compared", "detail": line} for line in survey.blind_spots)
     yield from ({"finding": "damaged file", "detail": damage} for damage in survey.damaged)

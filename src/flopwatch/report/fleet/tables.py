@@ -37,6 +37,8 @@ def verdict(survey: Survey) -> str:
         )
         if count
     ] or ["no stragglers, wrong answers or missing nodes"]
+    if doubted := {lag.device for group in survey.groups for lag in group.doubts}:
+        faults.append(f"{counted(len(doubted), 'device')} in doubt")
     if survey.damaged:
         faults.append(counted(len(survey.damaged), "damaged file"))
     hosts = counted(len({device.host for device in survey.devices}), "host")
@@ -45,7 +47,7 @@ def verdict(survey: Survey) -> str:
 
 def notes(survey: Survey) -> list[str]:
     """What could not be judged."""
-    lines = [f"Not read: {damage}" for damage in survey.damaged]
+    lines = [f"Not read: {damage}" for damage in survey.damaged] + survey.blind_spots
     judged = {standing.model for standing in survey.standings}
     for group in survey.groups:
         if alone := [device.host for device, own in group.speeds.items() if not own]:
@@ -116,6 +118,11 @@ def findings(survey: Survey) -> list[Table]:
         ]
         for device, (worst, *others) in stragglers.items()
     ]
+    doubts = [
+        [*_who(lag.device), lag.case.name, percent(lag.behind), lag.evidence, lag.case.label]
+        for group in survey.groups
+        for lag in group.doubts
+    ]
     slow = defaultdict(list)
     for s in survey.standings:
         if s.slow:
@@ -135,6 +142,7 @@ def findings(survey: Survey) -> list[Table]:
     slow_headings = ["model", "workload", "of reference", "worst case", "its share"]
     tables = [
         _table("Stragglers", lag_headings, lags, 2),
+        _table("Behind, but too noisy to be sure: measure again", lag_headings[:-1], doubts, 2),
         *(_table(title, slow_headings, rows, 2) for title, rows in slow.items()),
         _table(
             "Wrong answers", [*_WHO, "case", "why"], [f for f in failures if is_wrong(f[-1])], 2

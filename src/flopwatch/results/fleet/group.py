@@ -67,7 +67,11 @@ class Group:
         }
         self.speeds = {device: self._speeds(device) for device in devices}
         """By workload, the median over its cases of the device's speed as a share of the usual."""
-        self.lags = [lag for device in devices for lag in self._lags(device)]
+        self.lags = [lag for device in devices for lag in self._lags(device, sure=True)]
+        convicted = {(lag.device, lag.case.name) for lag in self.lags}
+        unsure = (lag for device in devices for lag in self._lags(device, sure=False))
+        self.doubts = [lag for lag in unsure if (lag.device, lag.case.name) not in convicted]
+        """Those beyond the bar, with intervals too wide to be sure of it."""
 
     def _norm(self, case: Case, devices: list[Device], sigmas: float) -> Norm:
         timings = sorted((device.timings[case] for device in devices), key=lambda t: t.seconds)
@@ -86,12 +90,12 @@ class Group:
                 shares[case.name].append(norm.seconds / timing.seconds)
         return {workload: middle(values) or 0 for workload, values in shares.items()}
 
-    def _lags(self, device: Device) -> list[Lag]:
+    def _lags(self, device: Device, *, sure: bool) -> list[Lag]:
         slow: dict[str, dict[Case, float]] = defaultdict(dict)
         for case, timing in device.timings.items():
             norm = self.norms[case]
             behind = 1 - norm.seconds / timing.seconds
-            if behind > norm.bar and 1 - norm.seconds / timing.soonest > self._tolerance:
+            if behind > norm.bar and sure == (1 - norm.seconds / timing.soonest > self._tolerance):
                 slow[case.name][case] = behind
         lags = []
         for workload, cases in slow.items():

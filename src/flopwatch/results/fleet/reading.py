@@ -51,6 +51,16 @@ class Case(NamedTuple):
         )
 
     @property
+    def work(self) -> tuple[Key, bool]:
+        """What is measured, in whatever way."""
+        return self[:3], self.sustained
+
+    @property
+    def way(self) -> str:
+        known = {"timer": self.timer, "cache": self.cache, "threads": self.threads}
+        return ", ".join(f"{name} {value}" for name, value in known.items() if value) or "unknown"
+
+    @property
     def label(self) -> str:
         return case_label(self.as_result(), device=False) + " sustained" * self.sustained
 

@@ -9,6 +9,7 @@ from statistics import median
 from flopwatch.errors import InputError
 from flopwatch.results.acceptance import IN_LINE, share_of_known
 from flopwatch.results.fleet.absences import gaps, lost_cards, without_cards
+from flopwatch.results.fleet.blind_spots import other_ways, renamed_hosts
 from flopwatch.results.fleet.group import Group
 from flopwatch.results.fleet.hosts import natural
 from flopwatch.results.fleet.reading import (
@@ -87,6 +88,10 @@ class Survey:
             self.oddities.append(Oddity("number of GPUs", "0", "some", others))
         self.reference = f"{BASELINE} or, failing that, {SHIPPED}" if baseline else SHIPPED
         known = {group.model: group for group in _groups(baseline, tolerance)}
+        self.blind_spots = [
+            *(line for group in self.groups for line in other_ways(group, known.get(group.model))),
+            *renamed_hosts(self.devices),
+        ]
         self.standings = [
             s for g in self.groups for s in _standings(g, known.get(g.model), tolerance)
         ]
