@@ -286,3 +286,27 @@ def test_importing_and_help_load_nothing_heavy():
         [sys.executable, "-c", code], capture_output=True, text=True, check=True
     ).stdout
     assert not {"numpy", "torch", "jax", "tensorflow", "cupy", "matplotlib"} & set(loaded.split())
+
+
+def test_a_users_gemm_cannot_change_its_rivals_threads_or_answer_in_complex(cli, tmp_path):
+    (tmp_path / "own.py").write_text(
+        "import threadpoolctl\n"
+        "threadpoolctl.threadpool_limits(2)\n"
+        "def counts(a, b):\n"
+        "    assert {pool['num_threads'] for pool in threadpoolctl.threadpool_info()} == {1}\n"
+        "    return a @ b\n"
+        "def grabs(a, b):\n"
+        "    threadpoolctl.threadpool_limits(2)\n"
+        "    return a @ b\n"
+        "def imaginary(a, b):\n"
+        "    return a @ b + 1j\n"
+    )
+    backends = "numpy,own:counts,own:grabs,own:imaginary"
+    cli(
+        *("run", "gemm", "--shapes", 16, "--threads", 1, "--backend", backends),
+        *("--out", "r.json", *QUICK),
+    )
+    reasons = [r["reason"] for r in json.loads((tmp_path / "r.json").read_text())["results"]]
+    assert reasons[:2] == [None, None]
+    assert "changes a thread count" in reasons[2]
+    assert "complex" in reasons[3]

@@ -1,4 +1,6 @@
 import multiprocessing
+import weakref
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -14,6 +16,7 @@ from flopwatch.cli import numbers
 from flopwatch.kernels import copy
 from flopwatch.kernels.stream import INPUTS, host
 from flopwatch.runner.ceilings import clear_leader
+from flopwatch.workloads import memory
 from flopwatch.workloads._base import Data
 from flopwatch.workloads.memory import WORKLOAD
 
@@ -154,3 +157,37 @@ def test_counts_and_ranges():
         [32, 40, 48, 56],
         [5, 6],
     ]
+
+
+def test_a_repeated_size_is_not_a_second_process(cli, tmp_path):
+    words = ("--backend", "numpy", "--device", "cpu", "--budget", 0.005, "--out", "r.json")
+    cli("run", "memory", "--size", "1K,1000", "--kernel", "copy", *words)
+    [result] = flopwatch.load(tmp_path / "r.json")
+    assert len(result.repeats) == 1
+
+
+def test_a_size_range_alone_is_the_staircase_and_a_missing_share_is_explained(cli, tmp_path):
+    words = ("--backend", "numpy", "--device", "cpu", "--budget", 0.005, "--out", "r.json")
+    done = cli("run", "--size-range", "1K:2K", *words, CC="absent", FLOPWATCH_CACHE=str(tmp_path))
+    assert {result.name for result in flopwatch.load(tmp_path / "r.json")} == {"memory"}
+    assert "no share of the limit: probing it needs a C compiler" in done.stderr
+
+
+def test_rotated_sets_get_outputs_of_their_own_from_a_library_that_allocates(monkeypatch):
+    alive = weakref.WeakValueDictionary()
+
+    def allocating(*arrays):
+        answer = np.empty(4)
+        alive[id(answer)] = answer
+        return answer
+
+    library = SimpleNamespace(
+        require=str, writes_out=False, adopt=id, stream=lambda *case: allocating
+    )
+    monkeypatch.setattr(memory, "all_backends", lambda: {"lazy": library})
+    contender = memory.WORKLOAD.contender("lazy", {"kernel": "write", "dtype": "float32"}, "cpu")
+    calls = [contender.bind(Data([], [])) for _ in range(3)]
+    for call in calls * 2:
+        call()
+    assert contender.primed
+    assert len(alive) == 3

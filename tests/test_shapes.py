@@ -28,6 +28,8 @@ def read(tmp_path, data):
         "64,2048,1760,NT\n# the other\n35,8457,512\n",
         "Our layers\n64,2048,1760,NT\n35,8457,512,NN",
         PLAIN + PLAIN,
+        PLAIN + "#8,16,24,NN\n",
+        'm,n,k,op,note\n64,2048,1760,NT,"two\nlines"\n35,8457,512,NN\n',
     ],
 )
 def test_files_as_people_save_them(tmp_path, data):
@@ -52,6 +54,13 @@ def test_files_as_people_save_them(tmp_path, data):
         ("0,64,64,64\n", "more than three numbers"),
         ("m,n,k\n1,2,3\n#REF!,2,3\n", "line 3: m is '#REF!'"),
         ("m,n,k,layout\n1,2,3,NT\n", "name its column op"),
+        ("m,n,k,first,second\n1,2,3,N,T\n", "line 2: T looks like an op"),
+        ("m,n,k,lhs_transposed\n1,2,3,1\n", "unknown convention"),
+        ("m,n,k,tA,tB\n1,2,3,0,1\n", "unknown convention"),
+        ("1,2,3,,NT\n", "line 1: NT looks like an op"),
+        ("K dim,N dim,M dim\n1,2,3,NT\n", "header has no m, n and k"),
+        ('m,n,k,note\n1,2,3,"5 inch\n4,5,6,x\n', "line 2: a quote is never closed"),
+        ("id,m,n,k\n#1,1,2,3\n2,4,5,6\n", "line 2: its # could begin a label or a comment"),
         ("m,n,k\n", "no shapes"),
         ("", "no shapes"),
         (b"PK\x03\x04\xff\xfe\x81\x00", "not a text file"),

@@ -8,7 +8,7 @@ from flopwatch.results import acceptance
 from flopwatch.results.checkup import checkup_tables
 from flopwatch.results.result import Result
 from flopwatch.results.run import Run
-from flopwatch.results.table import as_text
+from flopwatch.results.table import Column, Table, as_text
 
 
 def gemm(backend, n, dtype, teraflops, **fields):
@@ -195,3 +195,14 @@ def test_a_rejected_machine_gets_no_clean_report(machine, words, form):
     assert (
         words not in render_sources([rejected, source("a", {})], form, 80).partition("History")[0]
     )
+
+
+def test_a_group_too_wide_by_itself_is_cut_with_each_ratio_beside_its_rate():
+    headings = ["first", "second", "ratio", "third", "ratio"]
+    table = Table("", [Column("M"), *(Column(h, group="g") for h in headings)], [["1"] * 6])
+    lines = as_text([table], 32).splitlines()
+    assert max(map(len, lines)) <= 32
+    assert [line.split() for line in lines if "ratio" in line] == [
+        ["M", "first", "second", "ratio"],
+        ["M", "third", "ratio"],
+    ]

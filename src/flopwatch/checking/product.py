@@ -54,6 +54,8 @@ class ProductJudge:
     def __call__(self, answer: Stored) -> Judgement:
         if answer.array.shape != self._shape:
             return wrong(f"its shape is {answer.array.shape}, not {self._shape}")
+        if answer.dtype.startswith("complex"):
+            return wrong(f"it is {answer.dtype}, and the operands are real")
         tally = Tally(self._bench.xp, tolerance(self._dtype), self._typical)
         with np.errstate(all="ignore"):
             for rows in _pieces(*self._shape):

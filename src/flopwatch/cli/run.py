@@ -131,6 +131,7 @@ def run(
       flopwatch run gemm --shapes 64x2048x2048:NT,512 --backend mine:gemm
     """
     from flopwatch.results.acceptance import machine_faults
+    from flopwatch.runner.ceilings import why_no_shares
     from flopwatch.runner.heat import Heat, Settings
     from flopwatch.runner.meet import Meet
     from flopwatch.runner.planning import plan_heats
@@ -138,16 +139,18 @@ def run(
 
     measuring.prepare_results(out, [shapes or ""])
     output.prepare_plots(plots)
-    sizes = (
-        None if size is None else tuple(numbers.count(word, "--size") for word in size.split(","))
-    )
+    names = options.split(workloads or ())
+    sizes = None
+    if size is not None:
+        sizes = tuple(dict.fromkeys(numbers.count(word, "--size") for word in size.split(",")))
     if size_range is not None:
         if sizes:
             raise InputError("--size and --size-range both give sizes; leave one out.")
         sizes, cache = numbers.doublings(size_range, "--size-range"), cache or Cache.warm
+        names = names or ["memory"]
     remarks: list[str] = []
     heats = plan_heats(
-        options.split(workloads or ()),
+        names,
         devices=device,
         backends=backend,
         options=Options(
@@ -175,13 +178,13 @@ def run(
             meet.hold(lambda heat: step(title(heat)))
 
     def show() -> None:
-        _show(meet.run, form, details=details, named=bool(workloads))
+        _show(meet.run, form, details=details, named=bool(names))
 
     measuring.measure_and_show(measure, meet.saver, show)
     output.write_plots(meet.run, plots)
     if strict:
         objections += [f"--strict: {f}" for f in machine_faults(meet.run.machine, meet.run.results)]
-    for remark in remarks + objections:
+    for remark in remarks + why_no_shares(meet.run.results) + objections:
         output.tell(remark)
     raise typer.Exit(measuring.exit_status(meet.run) or (output.FAILED if objections else 0))
 

@@ -89,17 +89,22 @@ def gemm_table(results: Sequence[Result], device: str) -> Table:
     classes = {name: members for name, members in classes.items() if members}
 
     filled: list[_Filled] = []
-    remarks = [notes.method(results)]
+    remarks, bases = [notes.method(results)], {}
     for dtype, lineup in lineups(results).items():
         rated = [series for series in lineup.values() if any(r.rate for r in series.values())]
         shared = {s for s in shapes if all(s in series and series[s].rate for series in rated)}
         subsets = [[shape for shape in members if shape in shared] for members in classes.values()]
         filled += _columns(dtype, lineup, shapes, subsets, scale)
         if base := baseline(lineup):
-            remarks += [f"Ratios are to {base}; above 1 is faster."] * (len(rated) > 1)
+            if len(rated) > 1:
+                bases[dtype] = base
             if len(shared) < len(shapes):
                 finished = units.counted(len(shared), "shape")
                 remarks.append(f"The {dtype} means cover the {finished} that all finished.")
+    if bases:
+        several = len({*bases.values()}) > 1
+        to = dict.fromkeys(base + f" in {dtype}" * several for dtype, base in bases.items())
+        remarks.insert(1, f"Ratios are to {', '.join(to)}; above 1 is faster.")
     if len({r.backend for r in results if r.ok and r.device != "cpu"} & {*_ROUTES_TO_CUBLAS}) > 1:
         remarks.append("cuBLAS is the faster of PyTorch's and CuPy's routes to it.")
     remarks += [f"{r.backend} {r.params['dtype']}: {r.note}" for r in results if r.ok and r.note]

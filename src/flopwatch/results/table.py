@@ -74,7 +74,7 @@ def _lines(table: Table, width: int) -> Iterator[str]:
     for group in groups:
         widths[group[0]] += max(0, cell_len(table.columns[group[0]].group) - span(group))
 
-    parts = _split(groups, lambda indexes: span([*range(keys), *indexes]) <= width)
+    parts = _parts(table, groups, lambda indexes: span([*range(keys), *indexes]) <= width)
 
     yield from textwrap.wrap(printable(table.title), width)
     for number, part in enumerate(parts):
@@ -98,6 +98,21 @@ def _lines(table: Table, width: int) -> Iterator[str]:
         yield from textwrap.wrap(
             printable(note), width, subsequent_indent="  ", break_on_hyphens=False
         )
+
+
+def _parts(
+    table: Table, groups: list[list[int]], fits: Callable[[Iterable[int]], bool]
+) -> list[list[list[int]]]:
+    """A group is cut only if it is too wide by itself, and a ratio stays beside its rate."""
+    pieces = []
+    for group in groups:
+        units: list[list[int]] = []
+        for i in group:
+            if not (units and table.columns[i].heading == "ratio"):
+                units.append([])
+            units[-1].append(i)
+        pieces += [[*itertools.chain(*part)] for part in _split(units, fits)]
+    return _split(pieces, fits)
 
 
 def _split(groups: list[list[int]], fits: Callable[[Iterable[int]], bool]) -> list[list[list[int]]]:

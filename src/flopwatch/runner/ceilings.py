@@ -6,6 +6,7 @@ import datetime
 import functools
 import json
 import platform
+from collections.abc import Sequence
 from statistics import median
 
 from flopwatch.checking.bench import Bench
@@ -14,6 +15,7 @@ from flopwatch.devices.limits import Limits, cpu_bounds
 from flopwatch.errors import FlopwatchError
 from flopwatch.kernels import native, nvrtc, store
 from flopwatch.kernels.stream import C_TYPES, INPUTS, REDUCTIONS, host
+from flopwatch.results.result import Result
 from flopwatch.runner.worker import Pulse, Worker
 from flopwatch.timing.threads import Crowding
 from flopwatch.timing.warnings import CROWDED
@@ -47,6 +49,19 @@ def ceilings(threads: int) -> dict[str, float]:
 def measure_again(threads: int) -> None:
     """At most once in a process. Neighbours on a shared host can halve a probe unseen."""
     _raised(ceilings(threads), threads)
+
+
+def why_no_shares(results: Sequence[Result]) -> list[str]:
+    """A remark, if CPU results that usually have a share of the limit have none."""
+    on_cpu = [result for result in results if result.ok and result.device == "cpu"]
+    due = [result for result in on_cpu if result.params.get("dtype") in C_TYPES]
+    if not due or any(result.limit for result in due):
+        return []
+    if store.get("ceilings", _key(due[0].threads or thread_count())):
+        return []
+    return [
+        "CPU results have no share of the limit: probing it needs a C compiler and an idle machine."
+    ]
 
 
 def build_probes() -> None:

@@ -31,6 +31,7 @@ from flopwatch.timing.sampler import Budget
 from flopwatch.timing.subject import Subject
 from flopwatch.workloads import all_workloads
 from flopwatch.workloads._base import Contender, Data, Params
+from flopwatch.workloads._user import is_user_function, threads_kept
 
 _CPU_BUDGET, _GPU_BUDGET, _TUNING_BUDGET = 0.5, 0.08, 0.02
 _CHECKING_MEMORY = 2**30
@@ -244,7 +245,7 @@ class _Race:
             judge_answer = judge()
             for stored in data.outputs:
                 bench.poison(stored)
-            with self._blaming(result):
+            with self._blaming(result), self._keeping_threads(result.backend):
                 seconds, value = self._time_once(contender.bind(data))
                 result.first_call_seconds = result.first_call_seconds or seconds
                 runner.wait = waiter_for(value) if owner(value) else None
@@ -261,6 +262,10 @@ class _Race:
                     result.fail("it wrote into its inputs; leave them as they are")
                 self._fill(data, seed)
 
+    def _keeping_threads(self, backend: str) -> contextlib.AbstractContextManager[None]:
+        guarded = self._heat.device == "cpu" and is_user_function(backend)
+        return threads_kept() if guarded else contextlib.nullcontext()
+
     def _returned(self, value: Any) -> list[Stored]:
         if isinstance(value, np.generic):
             value = np.asarray(value)
@@ -269,6 +274,11 @@ class _Race:
             kind = type(value).__name__
             raise TypeError(f"it returned a {kind}; return an array on {self._heat.device}")
         return [library.export(value)]
+
+    def _prime(self, result: Result, calls: list[Callable[[], Any]]) -> None:
+        with self._blaming(result):
+            for call in calls:
+                self._time_once(call)
 
     def _time(
         self,
@@ -285,6 +295,8 @@ class _Race:
             result.variant, result.note = contender.variant, contender.note
             if result.ok:
                 calls = [contender.bind(data) for data in sets]
+                if contender.primed:
+                    self._prime(result, calls)
                 watch = None
                 if contender.loop and plan.cache == "warm":
                     watch = BatchWatch(contender.loop(sets[0]))

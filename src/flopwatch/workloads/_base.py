@@ -66,6 +66,8 @@ class Contender:
     """Makes the call to be timed. Whatever `bind` does itself is not timed."""
     returns_answer: bool = False
     """If so, the answer is the call's value and not the outputs."""
+    primed: bool = False
+    """Each bound call is made once before the timing, since its first allocates."""
     variant: str | None = None
     note: str | None = None
     precision: str | None = None

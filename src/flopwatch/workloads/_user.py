@@ -1,14 +1,18 @@
 """A user's own function, named as `module:function` or `file.py:function`."""
 
+import contextlib
 import functools
 import importlib
 import runpy
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
-from flopwatch.errors import InputError, describe
+import threadpoolctl
+
+from flopwatch.devices.cpu import thread_count
+from flopwatch.errors import FlopwatchError, InputError, describe
 
 
 def is_user_function(backend: str) -> bool:
@@ -29,6 +33,7 @@ def user_function(name: str) -> Callable[..., Any]:
             f"--backend {name}: {place!r} does not load ({describe(error)}); "
             "name a module that Python can import from this folder."
         ) from None
+    _set_threads()  # a module may choose its own as it loads, which its rivals would get too
     first, *rest = attributes.split(".")
     function = functools.reduce(
         lambda held, part: getattr(held, part, None), rest, names.get(first)
@@ -38,3 +43,23 @@ def user_function(name: str) -> Callable[..., Any]:
             f"--backend {name}: {place} has no function {attributes!r}; check the name."
         )
     return function  # type: ignore[no-any-return]
+
+
+@contextlib.contextmanager
+def threads_kept() -> Iterator[None]:
+    """Refuses a call that leaves a library with another number of threads."""
+    before = _threads()
+    yield
+    if any(before.get(pool, count) != count for pool, count in _threads().items()):
+        _set_threads()
+        raise FlopwatchError("it changes a thread count that its rivals share; use --threads")
+
+
+def _threads() -> dict[str, int]:
+    return {pool["filepath"]: pool["num_threads"] for pool in threadpoolctl.threadpool_info()}
+
+
+def _set_threads() -> None:
+    threadpoolctl.threadpool_limits(thread_count())
+    if torch := sys.modules.get("torch"):
+        torch.set_num_threads(thread_count())

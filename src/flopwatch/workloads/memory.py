@@ -106,10 +106,13 @@ class Memory(Workload):
             return next((contender for contender in own if contender.variant == name), own[0])
         function = library.stream(params["kernel"], params["dtype"], device)
 
-        def bind(data: Data) -> Callable[[], Any]:
-            return functools.partial(function, *map(library.adopt, (*data.inputs, *data.outputs)))
+        allocates = device == "cpu" and not library.writes_out
 
-        return Contender(library, bind, returns_answer=not library.writes_out)
+        def bind(data: Data) -> Callable[[], Any]:
+            call = functools.partial(function, *map(library.adopt, (*data.inputs, *data.outputs)))
+            return _holding_its_answer(call) if allocates else call
+
+        return Contender(library, bind, returns_answer=not library.writes_out, primed=allocates)
 
     def variants(self, params: Params, device: str) -> list[Contender]:
         kernel = params["kernel"]
@@ -167,6 +170,18 @@ class Memory(Workload):
             return wrong(f"the sum is {float(array):.7g}, not {right:.7g}")
 
         return judge
+
+
+def _holding_its_answer(call: Callable[[], Any]) -> Callable[[], Any]:
+    """Or the allocator would give every rotated set the same output, which would stay cached."""
+    held: list[Any] = []
+
+    def holding() -> Any:
+        held.clear()
+        held.append(call())
+        return held[0]
+
+    return holding
 
 
 def _cpu_contender(kernel: str, variant: str) -> Contender:

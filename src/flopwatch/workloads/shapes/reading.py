@@ -16,9 +16,10 @@ _LARGEST_FILE_MB = 64
 _LARGEST_SIZE = 10**15
 _NAMES = ("m", "n", "k", "op")
 _TRANSPOSE_FLAG = re.compile(
-    r"[ab][ _]?t(rans(posed?)?)?|trans(posed?)?[ _]?[ab]?|op[ _]?[ab]|ops|operation"
+    r"[ab][ _-]?t(rans)?|(t|op)[ _-]?[ab]|trans[ _-]?[ab]?|.*transpos.*|ops|operation"
 )
 _COMMENT = re.compile(r"#(?![A-Z/0]+[!?]$|N/A$|#+$)")  # but not a spreadsheet's #REF! or ####
+_NUMBERED = re.compile(r"#[0-9]+")  # a row's label, or the start of a shape that is commented out
 _NUMERIC = re.compile(r"[-+]?[0-9][0-9.,e+]*", re.IGNORECASE)
 
 Row = tuple[int, list[str]]
@@ -54,6 +55,8 @@ def to_op(text: str, place: str) -> str:
 
 def read_shapes(path: Path) -> list[Shape]:
     rows = _rows(unicodedata.normalize("NFKC", read_text(path, _LARGEST_FILE_MB)), path)
+    numbered = [number for number, cells in rows if _NUMBERED.fullmatch(cells[0])]
+    rows = [row for row in rows if not _NUMBERED.fullmatch(row[1][0])]
     header = next((i for i, (_, cells) in enumerate(rows) if _is_header(cells)), None)
     width = 0
     if header is not None:
@@ -66,6 +69,11 @@ def read_shapes(path: Path) -> list[Shape]:
     else:
         first = next((i for i, (_, cells) in enumerate(rows) if _is_data(cells, 1)), len(rows))
         columns, rows = _unnamed_columns(rows[:first], rows[first:], path), rows[first:]
+    if numbered and 0 not in columns:
+        raise InputError(
+            f"{path}, line {numbered[0]}: its # could begin a label or a comment; "
+            "remove it, or put a space after it for a comment."
+        )
     if len(rows) > _MOST_ROWS:
         raise InputError(
             f"{path}: it has more than {_MOST_ROWS:,} rows; split it into several runs."
@@ -73,21 +81,22 @@ def read_shapes(path: Path) -> list[Shape]:
     if not rows:
         raise InputError(f"{path}: it has no shapes; write rows of m,n,k such as 64,2048,2048.")
 
-    shapes = []
-    for number, cells in rows:
-        if _is_header(cells) and _named_columns((number, cells), path) == columns:
-            continue  # files that were joined
-        place = f"{path}, line {number}"
-        if columns[3] is None and (stray := {cell.upper() for cell in cells} & {*OPS[1:]}):
-            raise InputError(f"{place}: {min(stray)} looks like an op; name its column op.")
-        m, n, k, op = (cells[i] if i is not None and i < len(cells) else "" for i in columns)
-        if width and _is_data(cells[width:], 1):
-            raise InputError(
-                f"{place}: it has more cells than the header; check for stray delimiters."
-            )
-        sizes = to_size(m, "m", place), to_size(n, "n", place), to_size(k, "k", place)
-        shapes.append(Shape(*sizes, to_op(op or "NN", place)))
-    return shapes
+    return [
+        _shape(cells, columns, width, f"{path}, line {number}")
+        for number, cells in rows
+        # Files that were joined repeat the header.
+        if not (_is_header(cells) and _named_columns((number, cells), path) == columns)
+    ]
+
+
+def _shape(cells: list[str], columns: list[int | None], width: int, place: str) -> Shape:
+    m, n, k, op = (cells[i] if i is not None and i < len(cells) else "" for i in columns)
+    if not op and (stray := {cell.upper() for cell in cells} & {*OPS[1:], "T"}):
+        raise InputError(f"{place}: {min(stray)} looks like an op; name its column op.")
+    if width and _is_data(cells[width:], 1):
+        raise InputError(f"{place}: it has more cells than the header; check for stray delimiters.")
+    sizes = to_size(m, "m", place), to_size(n, "n", place), to_size(k, "k", place)
+    return Shape(*sizes, to_op(op or "NN", place))
 
 
 def _rows(text: str, path: Path) -> list[Row]:
@@ -99,13 +108,18 @@ def _rows(text: str, path: Path) -> list[Row]:
     if not counts[delimiter] and not re.search(r"[0-9][\t;,][0-9]", text):
         delimiter, text = " ", re.sub(r"[ \t]+", " ", text)
     reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True, strict=False)
-    rows = []
+    rows, begins = [], 1
     try:
         for raw in reader:
+            within = [line for cell in raw for line in cell.split("\n")[1:]]
+            if any(_is_data([*map(str.strip, line.split(delimiter))], 3) for line in within):
+                raise InputError(f"{path}, line {begins}: a quote is never closed; remove it.")
+            begins = reader.line_num + 1
             cells = [cell.strip().strip("'") for cell in raw]
             while cells and not cells[-1]:
                 cells.pop()
-            if cells and (not _COMMENT.match(cells[0]) or _is_header(cells)):
+            comment = cells and _COMMENT.match(cells[0]) and not _NUMBERED.fullmatch(cells[0])
+            if cells and (not comment or _is_header(cells)):
                 rows.append((reader.line_num, cells))
             if len(rows) > 2 * _MOST_ROWS:
                 break
@@ -147,7 +161,7 @@ def _named_columns(row: Row, path: Path) -> list[int | None]:
 def _unnamed_columns(above: list[Row], rows: list[Row], path: Path) -> list[int | None]:
     """Without a header, the columns can only be m, n, k and op, in that order."""
     remedy = "add a header that names the columns m, n, k and, if you have one, op"
-    if above and len(above[-1][1]) >= 3 and rows and len(above[-1][1]) == len(rows[0][1]):
+    if above and rows and 3 <= len(above[-1][1]) <= len(rows[0][1]):
         raise InputError(f"{path}, line {above[-1][0]}: the header has no m, n and k; {remedy}.")
     for number, cells in rows:
         if len(cells) > 3 and _NUMERIC.fullmatch(cells[3]):
