@@ -6,7 +6,6 @@ import random
 import re
 import sys
 import threading
-import types
 
 import jax
 import numpy as np
@@ -307,9 +306,7 @@ def test_jax_work_that_nobody_can_wait_for_is_flagged(monkeypatch):
         "flopwatch.runner.locate.Handover", lambda: lambda _: clock.append(clock[-1] + next(waits))
     )
     clock = [0.0]
-    monkeypatch.setattr(
-        "flopwatch.runner.locate.time", types.SimpleNamespace(perf_counter=lambda: clock[-1])
-    )
+    monkeypatch.setattr("flopwatch.runner.locate.real_time", lambda: clock[-1])
     assert "unwaited" in codes(measure(lambda v: None, (jax.numpy.ones(1).block_until_ready(),)))
 
 
@@ -448,8 +445,8 @@ def test_restoring_keeps_a_lists_capacity():
 
 
 def test_restoring_that_dwarfs_the_call_is_flagged(monkeypatch):
-    clock = types.SimpleNamespace(perf_counter=itertools.count(step=3600).__next__)
-    monkeypatch.setattr("flopwatch.runner.session.time", clock)
+    clock = itertools.count(step=3600).__next__
+    monkeypatch.setattr("flopwatch.runner.session.real_time", clock)
     monkeypatch.setattr("flopwatch.timing.host.clock_step", lambda: 1e-12)
     (warning,) = (w for w in measure(list.sort, ([2, 1],)).warnings if w.code == "coarse-timer")
     assert "restoring them" in warning.message

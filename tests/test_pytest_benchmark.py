@@ -4,7 +4,6 @@ import functools
 import json
 import subprocess
 import sys
-from types import SimpleNamespace
 
 import pytest
 from hypothesis import given
@@ -492,7 +491,7 @@ def test_pedantic_waits_for_a_busy_gpu_and_not_for_an_idle_one(monkeypatch):
         clock[0] += on_cpu
         queued[0] += on_gpu
 
-    monkeypatch.setattr(pedantic, "time", SimpleNamespace(perf_counter=lambda: clock[0]))
+    monkeypatch.setattr(pedantic, "real_time", lambda: clock[0])
     monkeypatch.setattr(pedantic.cuda, "active_devices", lambda: [0])
     monkeypatch.setattr(pedantic.cuda, "synchronize", synchronize)
     for on_gpu, device, seconds in ((0, "cpu", 1), (4, "cuda:0", 5 + 2**-16)):
@@ -502,3 +501,20 @@ def test_pedantic_waits_for_a_busy_gpu_and_not_for_an_idle_one(monkeypatch):
             pedant.play(functools.partial(work, 1, on_gpu))
         result = pedant.result("case")
         assert (result.device, result.samples) == (device, [seconds] * 3)
+
+
+def test_a_test_may_freeze_time(pytester):
+    pytester.makepyfile(
+        """
+        import time
+
+        def test_frozen(benchmark, monkeypatch):
+            monkeypatch.setattr(time, "perf_counter", lambda: 7.0)
+            assert benchmark(time.perf_counter) == 7.0
+        """
+    )
+    done = pytester.runpytest_subprocess("--flopwatch", "--flopwatch-out=r.json", timeout=120)
+    done.assert_outcomes(passed=1)
+    [result] = flopwatch.load(pytester.path / "r.json")
+    assert result.timer == "host"
+    assert result.first_call_seconds > 0

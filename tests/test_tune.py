@@ -224,3 +224,13 @@ def test_the_best_configuration_can_be_called_again():
     run = flopwatch.tune(cast, space, (np.ones(4),), params={"n": 4}, budget=0.01)
     assert [result.config for result in run] == configurations(space)
     assert cast(np.ones(4), **run.best.config).shape == tuple(run.best.params["tile"])
+
+
+def test_kwargs_cannot_override_a_configuration():
+    with pytest.raises(flopwatch.InputError, match="'size' is in both space and kwargs"):
+        flopwatch.tune(lambda size: None, {"size": [1, 2]}, kwargs={"size": 3})
+
+
+def test_an_endless_range_is_refused():
+    with pytest.raises(flopwatch.InputError, match="too long to count"):
+        flopwatch.tune(lambda size: None, {"size": range(10**20)}, max_configs=np.int64(2))

@@ -163,6 +163,8 @@ class Backend:
 
     def same(self, first: Any, second: Any) -> bool:
         """Do two like arrays hold the same values? NaN is the same as NaN."""
+        if not self.writes_out:
+            first, second = self.to_host(first), self.to_host(second)
         return bool(((first == second) | ((first != first) & (second != second))).all())
 
     def overlap(self, first: Any, second: Any) -> bool:  # noqa: ARG002
@@ -192,6 +194,9 @@ class Backend:
         An array that cannot change is replaced by a new one.
         """
         raise NotImplementedError
+
+    def drop_gradient(self, array: Any) -> None:
+        """Forget what backward passes have added up on a clone."""
 
     def waiter(self, value: Any) -> Callable[[Any], None] | None:  # noqa: ARG002
         """For a call that returned `value`: how to wait for work that the library runs later."""

@@ -48,6 +48,10 @@ class NumPy(Backend):
     def owns(self, value: Any) -> bool:
         return isinstance(value, np.ndarray)
 
+    def dtype_of(self, array: Any) -> str:
+        """Whatever its byte order."""
+        return str(array.dtype.name if array.dtype.kind in "iufc" else array.dtype)
+
     def footprint(self, array: Any) -> tuple[int, int]:
         return _strided.footprint(array)
 

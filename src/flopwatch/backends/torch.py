@@ -209,13 +209,17 @@ class Torch(Backend):
 
     def write(self, array: Any, source: Any) -> Any:
         values = source if self.owns(source) else self.lib.from_numpy(np.array(source, order="C"))
-        with self.lib.no_grad():
+        with self.lib.inference_mode() if array.is_inference() else self.lib.no_grad():
             if self._is_plain(array):
                 index = _strided.distinct(tuple(array.shape), array.stride())
                 array[index].copy_(values.expand(array.shape)[index])
             elif self.owns(source):
                 array.copy_(values)
         return array
+
+    def drop_gradient(self, array: Any) -> None:
+        if array.requires_grad and array.is_leaf:
+            array.grad = None
 
     def synchronizer(self, device: str | None) -> Callable[[], None] | None:
         if not self.lib.cuda.is_initialized():

@@ -1,5 +1,6 @@
 """Judging a user's answer, which may be nested, against the reference's."""
 
+import contextlib
 import copy
 import math
 import numbers
@@ -11,9 +12,11 @@ import numpy as np
 from flopwatch.backends import owner
 from flopwatch.checking import trees
 from flopwatch.checking.bounds import Judgement, Tally, shortfall, tolerance, wrong
+from flopwatch.errors import InputError
 
 _PIECE = 2**14  # elements; the arrays that a piece needs stay in the cache
 _OUTLIER = 1e3
+_LONGEST_RECORD = 1000
 # What a dtype cannot resolve near zero. GPUs may flush float32's subnormals.
 _GRAINS = {
     "float16": 2.0**-24,
@@ -29,6 +32,8 @@ class Part(NamedTuple):
     value: Any
     dtype: str | None
     """None for what is not a number or an array of numbers."""
+    members: tuple[Any, ...] = ()
+    """Those of a short list or tuple of plain values, which may be a vector or a record."""
 
 
 Answer = dict[str, Part]
@@ -36,7 +41,16 @@ Answer = dict[str, Part]
 
 def capture(value: Any) -> Answer:
     """A copy of an answer that later calls cannot change, by the path to each leaf."""
-    return {path: _part(leaf) for path, leaf in trees.leaves(value)}
+    answer = {}
+    for path, leaf in trees.leaves(value):
+        if isinstance(leaf, np.ndarray) and np.ma.is_masked(leaf):
+            answer[f"{path}.mask"] = _part(np.ma.getmaskarray(leaf))
+            answer[path] = _part(np.ma.filled(leaf, 0))
+        elif trees.is_flat_data(leaf) and len(leaf) <= _LONGEST_RECORD:
+            answer[path] = _part(leaf)._replace(members=tuple(leaf))
+        else:
+            answer[path] = _part(leaf)
+    return answer
 
 
 def _part(leaf: Any) -> Part:
@@ -53,7 +67,22 @@ def _part(leaf: Any) -> Part:
 def _same(a: Part, b: Part) -> bool:
     if a.dtype and b.dtype:
         return np.array_equal(a.value, b.value, equal_nan=True)
-    return not (a.dtype or b.dtype) and bool(a.value == b.value)
+    return not (a.dtype or b.dtype) and _equal(a.value, b.value)
+
+
+def _equal(first: Any, second: Any) -> bool:
+    """Raises where `==` cannot tell, since a right answer must not be called wrong."""
+    if first is second:
+        return True
+    kind = type(first)
+    only_itself = kind is type(second) and not any("__eq__" in vars(c) for c in kind.__mro__[:-1])
+    with contextlib.suppress(ValueError, TypeError, RuntimeError):
+        if not only_itself:
+            return bool(first == second)
+    raise InputError(
+        f"the answer holds a {kind.__name__} that cannot be compared; return dense arrays and "
+        "numbers, alone or in tuples, lists, dicts or dataclasses."
+    )
 
 
 def identical(first: Answer, second: Answer) -> bool:
@@ -75,6 +104,7 @@ class Bounds(NamedTuple):
 
 def judge(got: Answer, expected: Answer, bounds: Bounds) -> Judgement:
     """The error is that of the worst leaf."""
+    got, expected = _with_records_opened(got, expected), _with_records_opened(expected, got)
     if got.keys() != expected.keys():
         own, theirs = (", ".join(f"answer{path}" for path in list(a)[:6]) for a in (got, expected))
         return wrong(f"it has {own}, but the reference has {theirs}")
@@ -89,9 +119,23 @@ def judge(got: Answer, expected: Answer, bounds: Bounds) -> Judgement:
     )
 
 
+def _with_records_opened(answer: Answer, other: Answer) -> Answer:
+    """In `(count, mean)` each member is judged alone. As a vector, one would excuse the other."""
+    opened: Answer = {}
+    for path, part in answer.items():
+        twin = other.get(path)
+        alike = twin is not None and len(twin.members) == len(part.members)
+        mixed = any(len({*map(type, each.members)}) > 1 for each in (part, twin) if each)
+        if part.members and (twin is None or (alike and mixed)):
+            opened |= {f"{path}[{i}]": _part(member) for i, member in enumerate(part.members)}
+        else:
+            opened[path] = part
+    return opened
+
+
 def _judge_part(name: str, got: Part, expected: Part, bounds: Bounds) -> Judgement:
     if got.dtype is None or expected.dtype is None:
-        if got.dtype == expected.dtype and got.value == expected.value:
+        if _same(got, expected):
             return Judgement(0.0)
         return Judgement(None, f"{name} is {got.value!r:.80}, not {expected.value!r:.80}")
     if got.value.shape != expected.value.shape:

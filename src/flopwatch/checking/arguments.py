@@ -69,12 +69,16 @@ class Arguments:
         """The values of a like set, in these buffers where they can be written."""
         pairs = zip(trees.leaves(self._tree), trees.leaves(source._tree), strict=True)
         sources = {id(own): theirs for (_, own), (_, theirs) in pairs}
+        for backend, array in self.arrays():
+            backend.drop_gradient(array)
         return self._changed(lambda leaf: _fill(leaf, sources[id(leaf)]))
 
     def with_floats(self, change: Callable[[np.ndarray], np.ndarray]) -> "Arguments":
-        """A copy in which each floating-point array holds changed values."""
+        """A copy in which each floating-point array, or list of floats, holds changed values."""
 
         def changed(leaf: Any) -> Any:
+            if type(leaf) is list and {*map(type, leaf)} == {float}:
+                return change(np.array(leaf)).tolist()
             backend = owner(leaf)
             if backend is None or not tolerance(backend.dtype_of(leaf)):
                 return leaf
@@ -124,7 +128,7 @@ class Arguments:
             for place, (own, theirs) in pairs
             if (backend := owner(own))
             and _comparable(backend, own)
-            and not backend.same(own, theirs)
+            and _differs(backend, own, theirs)
         }
 
     def snapshot(self) -> "Arguments":
@@ -190,6 +194,19 @@ def _fill(leaf: Any, source: Any) -> Any:
 
 
 def _comparable(backend: Backend, array: Any) -> bool:
-    """An array of numbers that a function could change, and whose size is known."""
-    numeric = tolerance(dtype := backend.dtype_of(array)) or "int" in dtype or dtype == "bool"
-    return bool(numeric) and backend.writes_out and backend.footprint(array)[0] > 0
+    """An array of plain values that a function could change, and whose size is known."""
+    dtype = backend.dtype_of(array)
+    if isinstance(array, np.ndarray):
+        plain = not array.dtype.hasobject
+    else:
+        plain = bool(tolerance(dtype)) or "int" in dtype or dtype == "bool"
+    return plain and backend.mutable(array) and backend.footprint(array)[0] > 0
+
+
+def _differs(backend: Backend, array: Any, before: Any) -> bool:
+    if tuple(array.shape) != tuple(before.shape):
+        raise InputError(
+            f"a call turned an argument of shape {tuple(before.shape)} into {tuple(array.shape)}, "
+            "so the next would do other work; pass it in its final shape, or change a view of it."
+        )
+    return not backend.same(array, before)

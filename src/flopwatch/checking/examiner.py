@@ -136,9 +136,10 @@ class Examiner:
             stale |= self._stale_when_shuffled(callers)
 
         after = "with new inputs after timing"
-        if self._remake is None:
+        if self._remade is None:
+            remedy = "give setup fixed shapes" if self._remake else "use setup"
             after = (
-                f"after timing, with inputs scaled by {_SCALE}; if those are not valid, use setup"
+                f"after timing, with inputs scaled by {_SCALE}; if those are not valid, {remedy}"
             )
         for name, judgement in judged.items():
             if name in stale:
@@ -152,9 +153,15 @@ class Examiner:
         return self._expect(self._original)
 
     @functools.cached_property
+    def _remade(self) -> Arguments | None:
+        """None unless they fit the same buffers."""
+        remade = self._remake() if self._remake else None
+        return remade if remade is not None and remade.resembles(self._original) else None
+
+    @functools.cached_property
     def _fresh(self) -> Arguments:
-        if self._remake and (remade := self._remake()).resembles(self._original):
-            return remade
+        if self._remade is not None:
+            return self._remade
         return self._original.with_floats(lambda values: values * _SCALE)
 
     @functools.cached_property

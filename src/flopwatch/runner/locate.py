@@ -1,7 +1,6 @@
 """Finding out where a user's function does its work, and how to wait for it."""
 
 import inspect
-import time
 from collections.abc import Callable
 from typing import Any
 
@@ -13,6 +12,7 @@ from flopwatch.checking.captured import captured_arrays
 from flopwatch.devices import cuda
 from flopwatch.errors import InputError
 from flopwatch.runner.sites import GpuSite, site_for
+from flopwatch.timing.subject import real_time
 from flopwatch.timing.threads import Handover
 
 _LINGERING = 0.005  # seconds for which a thread pool may spin after its work
@@ -51,7 +51,7 @@ class Scout:
         call = arguments.bind(self.function)
         self._alive()
         drain_gpus()
-        start = time.perf_counter()
+        start = real_time()
         value = call()
         if self._strict and (inspect.isgenerator(value) or inspect.iscoroutine(value)):
             value.close()
@@ -66,7 +66,7 @@ class Scout:
         drain_gpus()
         self._alive()
         if first:
-            self.first_call_seconds = time.perf_counter() - start
+            self.first_call_seconds = real_time() - start
             held = captured_arrays(self.function, *arguments.others())
             arrays = [*arrays_in(value), *arguments.arrays(), *held]
             self._seen = [(b, b.device_of(array), b.dtype_of(array)) for b, array in arrays]
@@ -78,11 +78,11 @@ class Scout:
         if self.wait or not any(backend.name == "jax" for backend, _, _ in self._seen):
             return False
         Handover()(0)
-        start = time.perf_counter()
+        start = real_time()
         arguments.bind(self.function)()
-        returned = time.perf_counter()
+        returned = real_time()
         Handover()(0)
-        return _LINGERING + returned - start < time.perf_counter() - returned
+        return _LINGERING + returned - start < real_time() - returned
 
     def library(self, device: str) -> Backend | None:
         return next((backend for backend, place, _ in self._seen if place == device), None)

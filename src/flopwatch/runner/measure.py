@@ -10,7 +10,14 @@ from flopwatch.errors import InputError
 from flopwatch.results.file import plain
 from flopwatch.results.result import Result
 from flopwatch.results.run import Run
-from flopwatch.runner.session import Function, Options, Session, name_of, require_function
+from flopwatch.runner.session import (
+    Function,
+    Options,
+    Session,
+    name_of,
+    require_function,
+    require_labels,
+)
 
 
 def measure(
@@ -49,6 +56,7 @@ def measure(
 
     A wrong answer gives a `failed` result. An exception in `fn` reaches the caller.
     """
+    require_labels(name, params)
     label = name or name_of(fn)
     options = Options(setup, reference, outputs, inplace, rtol, atol, flops, bytes, cache, budget)
     return run_contenders({label: fn}, args, kwargs, options, params)[0]
@@ -81,6 +89,7 @@ def race(
         raise InputError(
             "race needs a dict of labels and functions, such as {'mine': f, 'theirs': g}."
         )
+    require_labels(name, params)
     options = Options(setup, reference, outputs, inplace, rtol, atol, flops, bytes, cache, budget)
     labelled = {str(label): function for label, function in contenders.items()}
     results = run_contenders(labelled, args, kwargs, options, params)

@@ -4,11 +4,12 @@ import functools
 import inspect
 import math
 import numbers
-import time
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
+
+import numpy as np
 
 from flopwatch.checking.arguments import Arguments
 from flopwatch.checking.examiner import Examiner
@@ -25,7 +26,7 @@ from flopwatch.runner.sites import site_for
 from flopwatch.timing.cache import rotation
 from flopwatch.timing.rates import Work
 from flopwatch.timing.sampler import Budget
-from flopwatch.timing.subject import Subject
+from flopwatch.timing.subject import Subject, real_time
 
 Function = Callable[..., Any]
 _DEFAULT_BUDGET = 1.0
@@ -65,10 +66,8 @@ class Options:
                 require_function(getattr(self, name), name)
         if self.reference is None and (self.rtol is not None or self.atol is not None):
             raise InputError("rtol and atol bound a comparison with a reference; give one too.")
-        self.outputs, self.inplace = (
-            (positions,) if isinstance(positions, int) else tuple(positions)
-            for positions in (self.outputs, self.inplace)
-        )
+        self.outputs = _positions(self.outputs, "outputs")
+        self.inplace = _positions(self.inplace, "inplace")
 
     @property
     def sampling(self) -> Budget:
@@ -77,6 +76,21 @@ class Options:
             if isinstance(self.budget, Budget)
             else Budget(self.budget or _DEFAULT_BUDGET)
         )
+
+
+def _positions(given: Any, option: str) -> tuple[int, ...]:
+    listed = () if given is None else tuple(given) if isinstance(given, Iterable) else (given,)
+    if not all(isinstance(each, int | np.integer) and type(each) is not bool for each in listed):
+        raise InputError(f"{option} is {given!r:.60}; give positions in args, such as [1].")
+    return tuple(map(int, listed))
+
+
+def require_labels(name: Any, params: Any) -> None:
+    """Before any measuring, since a result file could not hold others."""
+    if not isinstance(name, str | None):
+        raise InputError(f"name is {name!r:.60}; give a string.")
+    if not isinstance(params, Mapping | None):
+        raise InputError(f"params is {params!r:.60}; give a dict, such as {{'n': 64}}.")
 
 
 def name_of(function: Function) -> str:
@@ -268,9 +282,9 @@ def _entries(
 
     def prepare(index: int) -> None:
         """Restores the set just used, so that the one about to be used stays out of the cache."""
-        start = time.perf_counter()
+        start = real_time()
         restorers[index - 1]()
-        restoring.append(time.perf_counter() - start)
+        restoring.append(real_time() - start)
 
     return [
         Entry(

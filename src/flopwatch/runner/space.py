@@ -2,7 +2,9 @@
 
 import inspect
 import math
+import numbers
 import random
+import sys
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
@@ -23,7 +25,9 @@ def configurations(
     """All that the constraint allows, or a seeded random sample of `most`. `option` names that."""
     if not isinstance(space, Mapping) or not space:
         raise InputError("space must give each parameter's values, such as {'block': [64, 128]}.")
-    if most is not None and (not isinstance(most, int) or not 0 < most <= MOST_CONFIGS):
+    if most is not None and (
+        not isinstance(most, numbers.Integral) or not 0 < most <= MOST_CONFIGS
+    ):
         raise InputError(f"{option} is {most!r}; give a whole number from 1 to {MOST_CONFIGS:,}.")
     axes = {name: _axis(name, values) for name, values in space.items()}
     total = math.prod(map(len, axes.values()))
@@ -59,6 +63,8 @@ def _axis(name: Any, values: Any) -> Sequence[Any]:
         raise InputError(f"space[{name!r}] is {values!r:.60}; give a name and a list of values.")
     if isinstance(values, list | tuple) or not isinstance(values, Sequence):
         values = _distinct(values)
+    if isinstance(values, range) and values[sys.maxsize :]:
+        raise InputError(f"space[{name!r}] is too long to count; give a shorter range.")
     if not values:
         raise InputError(f"space[{name!r}] is empty; give it at least one value.")
     return values  # type: ignore[no-any-return]

@@ -17,7 +17,14 @@ from flopwatch.results.run import Run
 from flopwatch.runner.ceilings import ceilings
 from flopwatch.runner.locate import drain_gpus
 from flopwatch.runner.search import Search
-from flopwatch.runner.session import Function, Options, Session, name_of, require_function
+from flopwatch.runner.session import (
+    Function,
+    Options,
+    Session,
+    name_of,
+    require_function,
+    require_labels,
+)
 from flopwatch.runner.shipping import receive, ship
 from flopwatch.runner.sites import site_for
 from flopwatch.runner.space import Config, configurations
@@ -61,10 +68,13 @@ def tune(
     done so far.
     """
     require_function(fn, "fn")
+    require_labels(name, params)
     if not isinstance(timeout, int | float) or not 0 < timeout <= math.inf:
         raise InputError(f"timeout is {timeout!r}; give a number of seconds above zero.")
     options = Options(setup, reference, outputs, inplace, rtol, atol, flops, bytes, cache, budget)
     configs = _worded(configurations(space, constraint, max_configs))
+    if clash := next((key for key in space if key in (kwargs or ())), None):
+        raise InputError(f"{clash!r} is in both space and kwargs; leave it out of one.")
     label = name or name_of(fn)
 
     def blank(config: Any) -> Result:

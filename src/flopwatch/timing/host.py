@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable
 
 from flopwatch.collector import collector_paused
-from flopwatch.timing.subject import Clock, Subject
+from flopwatch.timing.subject import Clock, Subject, real_time
 
 _BATCH_SECONDS = 5e-4
 _LARGEST_BATCH = 2**20
@@ -16,7 +16,7 @@ _LEAD_IN_BELOW = 0.02
 @functools.cache
 def clock_step() -> float:
     """The least time that the clock can show between two readings."""
-    readings = [time.perf_counter() for _ in range(200)]
+    readings = [real_time() for _ in range(200)]
     steps = [later - earlier for earlier, later in itertools.pairwise(readings) if later > earlier]
     return min(steps, default=time.get_clock_info("perf_counter").resolution)
 

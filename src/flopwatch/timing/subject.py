@@ -1,12 +1,17 @@
 """What is timed, and what a stopwatch must do."""
 
+import functools
 import itertools
+import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Protocol
 
 Clock = Callable[[], float]
 """Seconds from any fixed moment."""
+
+real_time = functools.partial(time.perf_counter)
+"""It goes on in a test that freezes time, where each module's own `perf_counter` is replaced."""
 
 
 @dataclass

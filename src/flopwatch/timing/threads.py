@@ -9,7 +9,7 @@ from pathlib import Path
 import psutil
 
 from flopwatch.devices.cpu import allowed_cpus
-from flopwatch.timing.subject import Clock
+from flopwatch.timing.subject import Clock, real_time
 
 _TASKS = Path("/proc/self/task")
 _PATIENCE = 0.5
@@ -75,7 +75,7 @@ class Crowding:
         cores = psutil.cpu_times(percpu=True)
         allowed = [cores[i] for i in allowed_cpus() if i < len(cores)]
         busy = sum(core.user + core.system + getattr(core, "nice", 0) for core in allowed)
-        return ran, queued, busy - sum(os.times()[:4]), time.perf_counter()
+        return ran, queued, busy - sum(os.times()[:4]), real_time()
 
     def share(self) -> float:
         """The share of their time that our threads spent queueing for a core."""

@@ -3,7 +3,6 @@
 import contextlib
 import functools
 import inspect
-import time
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -18,6 +17,7 @@ from flopwatch.pytest_plugin.compat.rounds import Call, sample_call, undisturbed
 from flopwatch.pytest_plugin.compat.settings import Settings
 from flopwatch.results.result import GPU_TIMERS, Result
 from flopwatch.runner.locate import drain_gpus
+from flopwatch.timing.subject import real_time
 
 Function = Callable[..., Any]
 
@@ -184,7 +184,7 @@ class BenchmarkFixture:
                 "calling a generator or a coroutine function does none of its work, so none was "
                 "timed. Wrap it in a function that runs it."
             )
-        if self._settings.timer is not time.perf_counter and result.timer in GPU_TIMERS:
+        if self._settings.timer is not real_time.func and result.timer in GPU_TIMERS:
             notes.append("the timer option has no effect on GPU work, which the GPU's clock times.")
         return notes
 

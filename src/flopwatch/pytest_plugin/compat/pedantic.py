@@ -4,7 +4,6 @@ The GPU's own clock needs trial calls, so here the host's clock is used, and all
 """
 
 import functools
-import time
 from collections import Counter
 from collections.abc import Callable
 from typing import Any
@@ -21,6 +20,7 @@ from flopwatch.results.statistics import summarize
 from flopwatch.runner.locate import Wait, waiter_for
 from flopwatch.runner.sites import Site, WaitedSite
 from flopwatch.timing.rates import Work
+from flopwatch.timing.subject import real_time
 from flopwatch.timing.threads import Crowding
 from flopwatch.timing.warnings import Circumstances, add_warnings
 
@@ -143,6 +143,6 @@ class Pedant:
 
 
 def _duration(action: Callable[[], None]) -> float:
-    start = time.perf_counter()
+    start = real_time()
     action()
-    return time.perf_counter() - start
+    return real_time() - start

@@ -4,7 +4,6 @@ import contextlib
 import itertools
 import math
 import sys
-import time
 from collections.abc import Callable, Iterator
 from statistics import NormalDist, fmean, stdev
 from typing import Any
@@ -21,7 +20,7 @@ from flopwatch.runner.sites import site_for
 from flopwatch.timing.host import BatchWatch, clock_step
 from flopwatch.timing.rates import Work
 from flopwatch.timing.sampler import Budget
-from flopwatch.timing.subject import Clock, Subject
+from flopwatch.timing.subject import Clock, Subject, real_time
 
 Call = Callable[[], Any]
 
@@ -49,16 +48,16 @@ def undisturbed(settings: Settings) -> Iterator[None]:
 
 def timer_label(settings: Settings) -> str:
     """Another clock has another name in results, so that the two are never compared silently."""
-    return "host" if settings.timer is time.perf_counter else settings.timer_name
+    return "host" if settings.timer is real_time.func else settings.timer_name
 
 
 def timer_step(timer: Clock) -> float:
     """The least time that a clock can show."""
-    if timer is time.perf_counter:
+    if timer is real_time.func:
         return clock_step()
     steps: list[float] = []
-    end, last = time.perf_counter() + _STEP_PATIENCE, timer()
-    while len(steps) < 10 and time.perf_counter() < end:
+    end, last = real_time() + _STEP_PATIENCE, timer()
+    while len(steps) < 10 and real_time() < end:
         if (now := timer()) > last:
             steps.append(now - last)
         last = now
@@ -99,8 +98,8 @@ class RoundWatch:
 
     def take(self, seconds: float) -> list[float]:
         samples: list[float] = []
-        end = time.perf_counter() + seconds
-        while len(samples) < self._rounds_per_turn or time.perf_counter() < end:
+        end = real_time() + seconds
+        while len(samples) < self._rounds_per_turn or real_time() < end:
             start = self._clock()
             repeat(self._call, self._wait, self.iterations)
             samples.append(max(self._clock() - start, self._step) / self.iterations)
@@ -110,9 +109,9 @@ class RoundWatch:
         """Enough calls to last this long. One interruption must not make a round look long."""
         count, long_rounds = 1, 0
         while True:
-            start = time.perf_counter()
+            start = real_time()
             repeat(self._call, self._wait, count)
-            elapsed = max(time.perf_counter() - start, clock_step())
+            elapsed = max(real_time() - start, clock_step())
             if elapsed < seconds:
                 count, long_rounds = min(math.ceil(1.1 * count * seconds / elapsed), 16 * count), 0
             elif (long_rounds := long_rounds + 1) == 3 or elapsed > seconds + _LONGEST_INTERRUPTION:
@@ -139,9 +138,9 @@ def sample_call(call: Call, name: str, settings: Settings) -> tuple[Result, int,
         time_entries([entry], site_for(device), CachePlan("warm"), budget)
         return result
 
-    end = time.perf_counter() + settings.max_time
+    end = real_time() + settings.max_time
     result = sample(settings.max_time, use_all=settings.use_all_time and not settings.precision)
-    left = end - time.perf_counter()
+    left = end - real_time()
     if left > settings.max_time / 2 and not _precise(result.samples, settings):
         result = sample(left, use_all=True)
     result.backend = "python"  # as for pytest-benchmark's own files, so that the cases match
@@ -150,11 +149,11 @@ def sample_call(call: Call, name: str, settings: Settings) -> tuple[Result, int,
 
 
 def _warm_up(call: Call, wait: Wait | None, device: str, settings: Settings) -> None:
-    site, end = site_for(device), time.perf_counter() + settings.max_time
+    site, end = site_for(device), real_time() + settings.max_time
     for _ in range(settings.warmup_iterations):
         repeat(call, wait, 1)
         site.drain()
-        if time.perf_counter() > end:
+        if real_time() > end:
             return
 
 
