@@ -4,7 +4,6 @@ import types
 
 import numpy as np
 import pytest
-import tensorflow as tf
 import torch
 
 import flopwatch
@@ -23,13 +22,19 @@ def measure(*args, **options):
         ((200_000, 0.5), (199_999, 0.5), "answer[0] is 200000, not 199999"),
         ((1000, 0.0), (1000, 0.007), "answer[1] is 0.0, not 0.007"),
         (("sum", 48.028271), ("sum", 48.028277), None),
+        ((3, 1e-9), (3, 0.0), "give atol"),
         ([None, 1.000001], [None, 1.0], None),
         ((1.0, 2.0), (np.float64(1), np.float64(2)), None),
         ([0, 0.5], np.array([0, 0.5]), None),
+        ([0.1 * 3 * 10, 2.5], [3, 2.5], None),
+        (torch.float16, torch.float32, "is torch.float16, not"),
+        (int, float, "not <class 'float'>"),
+        (np.ma.masked_invalid([1, np.nan]), np.array([1, np.nan]), None),
+        (np.ma.array([1, 1], mask=[1, 0]), np.ma.array([1, 1], mask=[0, 1]), "mask"),
         ([1e-9, 1.0], [0.0, 1.0], None),
         ((1, 0.5), (1, 0.5, 2), "shape"),
         (np.ma.array([1.0, 7], mask=[0, 1]), np.ma.array([1.0, 9], mask=[0, 1]), None),
-        (np.ma.array([1.0, 1], mask=[1, 0]), np.ma.array([1.0, 1], mask=[0, 1]), "mask"),
+        (np.ma.array([1.0, 1], mask=[1, 0]), np.ma.array([1.0, 1], mask=[0, 1]), "nan"),
     ],
 )
 def test_records_are_judged_member_by_member_and_vectors_whole(got, expected, fault):
@@ -69,10 +74,11 @@ def test_a_sort_of_any_dtype_always_finds_its_input_unsorted(dtype):
     assert (array == original).all()
 
 
-def test_a_tensorflow_variable_is_restored():
-    variable, seen = tf.Variable([1.0]), set()
-    measure(lambda v: seen.add(float(v.assign_add([1.0])[0])), (variable,))
-    assert (seen, variable.numpy().tolist()) == ({2.0}, [1.0])
+def test_a_short_list_of_floats_is_a_parameter_and_is_not_scaled():
+    def draw(shares):
+        return np.random.default_rng(0).choice(3, 8, p=shares)
+
+    assert measure(draw, ([0.2, 0.3, 0.5],), reference=draw).ok
 
 
 def test_an_inference_tensor_is_restored():

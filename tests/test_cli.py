@@ -290,7 +290,8 @@ def test_importing_and_help_load_nothing_heavy():
 
 def test_a_users_gemm_cannot_change_its_rivals_threads_or_answer_in_complex(cli, tmp_path):
     (tmp_path / "own.py").write_text(
-        "import threadpoolctl\n"
+        "import os, threadpoolctl\n"
+        "os.environ['OMP_NUM_THREADS'] = '2'\n"
         "threadpoolctl.threadpool_limits(2)\n"
         "def counts(a, b):\n"
         "    assert {pool['num_threads'] for pool in threadpoolctl.threadpool_info()} == {1}\n"

@@ -163,8 +163,6 @@ class Backend:
 
     def same(self, first: Any, second: Any) -> bool:
         """Do two like arrays hold the same values? NaN is the same as NaN."""
-        if not self.writes_out:
-            first, second = self.to_host(first), self.to_host(second)
         return bool(((first == second) | ((first != first) & (second != second))).all())
 
     def overlap(self, first: Any, second: Any) -> bool:  # noqa: ARG002

@@ -146,9 +146,6 @@ class TensorFlow(Backend):
         size = int(array.shape.num_elements() * array.dtype.size)
         return size, size
 
-    def to_host(self, array: Any) -> np.ndarray:
-        return super().to_host(array.read_value() if self.mutable(array) else array)
-
     def clone(self, array: Any) -> Any:
         with self.lib.device(array.device):
             copy = self.lib.raw_ops.DeepCopy(x=array)

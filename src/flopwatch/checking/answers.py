@@ -5,6 +5,7 @@ import copy
 import math
 import numbers
 from collections import deque
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,6 +13,7 @@ import numpy as np
 from flopwatch.backends import owner
 from flopwatch.checking import trees
 from flopwatch.checking.bounds import Judgement, Tally, shortfall, tolerance, wrong
+from flopwatch.checking.captured import captured_arrays
 from flopwatch.errors import InputError
 
 _PIECE = 2**14  # elements; the arrays that a piece needs stay in the cache
@@ -32,7 +34,7 @@ class Part(NamedTuple):
     value: Any
     dtype: str | None
     """None for what is not a number or an array of numbers."""
-    members: tuple[Any, ...] = ()
+    members: Sequence[Any] = ()
     """Those of a short list or tuple of plain values, which may be a vector or a record."""
 
 
@@ -43,11 +45,16 @@ def capture(value: Any) -> Answer:
     """A copy of an answer that later calls cannot change, by the path to each leaf."""
     answer = {}
     for path, leaf in trees.leaves(value):
-        if isinstance(leaf, np.ndarray) and np.ma.is_masked(leaf):
+        masked = (
+            isinstance(leaf, np.ndarray) and leaf.dtype.kind in "biufc" and np.ma.is_masked(leaf)
+        )
+        if masked and leaf.dtype.kind in "fc":
+            answer[path] = _part(np.ma.filled(leaf, np.nan))
+        elif masked:
             answer[f"{path}.mask"] = _part(np.ma.getmaskarray(leaf))
             answer[path] = _part(np.ma.filled(leaf, 0))
         elif trees.is_flat_data(leaf) and len(leaf) <= _LONGEST_RECORD:
-            answer[path] = _part(leaf)._replace(members=tuple(leaf))
+            answer[path] = _part(leaf)._replace(members=copy.copy(leaf))
         else:
             answer[path] = _part(leaf)
     return answer
@@ -77,7 +84,7 @@ def _equal(first: Any, second: Any) -> bool:
     kind = type(first)
     only_itself = kind is type(second) and not any("__eq__" in vars(c) for c in kind.__mro__[:-1])
     with contextlib.suppress(ValueError, TypeError, RuntimeError):
-        if not only_itself:
+        if not (only_itself and captured_arrays(first)):
             return bool(first == second)
     raise InputError(
         f"the answer holds a {kind.__name__} that cannot be compared; return dense arrays and "
@@ -119,13 +126,19 @@ def judge(got: Answer, expected: Answer, bounds: Bounds) -> Judgement:
     )
 
 
+def _is_record(members: Sequence[Any]) -> bool:
+    """A list such as `[0, 0.5]` is a vector all the same."""
+    kinds = {*map(type, members)}
+    return len(kinds) > 1 and (isinstance(members, tuple) or not kinds <= {int, float, complex})
+
+
 def _with_records_opened(answer: Answer, other: Answer) -> Answer:
     """In `(count, mean)` each member is judged alone. As a vector, one would excuse the other."""
     opened: Answer = {}
     for path, part in answer.items():
         twin = other.get(path)
         alike = twin is not None and len(twin.members) == len(part.members)
-        mixed = any(len({*map(type, each.members)}) > 1 for each in (part, twin) if each)
+        mixed = any(_is_record(each.members) for each in (part, twin) if each)
         if part.members and (twin is None or (alike and mixed)):
             opened |= {f"{path}[{i}]": _part(member) for i, member in enumerate(part.members)}
         else:
@@ -162,7 +175,9 @@ def _judge_part(name: str, got: Part, expected: Part, bounds: Bounds) -> Judgeme
         index = tuple(map(int, np.unravel_index(place, got.value.shape)))
         where = f"{name}[{', '.join(map(str, index))}]" if index else name
         fault = f"{where} is {got.value[index]}, not {expected.value[index]}"
-        if rtol and tally.too_coarse:
+        if rtol and not expected.value.any() and np.isfinite(got.value).all():
+            fault += "; no error is small beside zero, so give atol if it is only rounding"
+        elif rtol and tally.too_coarse:
             fault += f"; {shortfall(tally, dtype if bounds.rtol is None else 'rtol')}"
         return Judgement(tally.error, fault)
 

@@ -15,6 +15,7 @@ from flopwatch.checking.containers import Containers
 from flopwatch.errors import InputError
 
 _PLAIN_MUTABLES = (list, bytearray)
+_MOST_PARAMETERS = 32
 
 
 def arrays_in(tree: Any) -> list[tuple[Backend, Any]]:
@@ -74,10 +75,15 @@ class Arguments:
         return self._changed(lambda leaf: _fill(leaf, sources[id(leaf)]))
 
     def with_floats(self, change: Callable[[np.ndarray], np.ndarray]) -> "Arguments":
-        """A copy in which each floating-point array, or list of floats, holds changed values."""
+        """A copy in which each floating-point array holds changed values.
+
+        Where there is none, long lists of floats are taken for the data, and not for parameters.
+        """
+        lists = not any(tolerance(backend.dtype_of(array)) for backend, array in self.arrays())
 
         def changed(leaf: Any) -> Any:
-            if type(leaf) is list and {*map(type, leaf)} == {float}:
+            is_long = lists and type(leaf) is list and len(leaf) > _MOST_PARAMETERS
+            if is_long and {*map(type, leaf)} == {float}:
                 return change(np.array(leaf)).tolist()
             backend = owner(leaf)
             if backend is None or not tolerance(backend.dtype_of(leaf)):
@@ -200,7 +206,7 @@ def _comparable(backend: Backend, array: Any) -> bool:
         plain = not array.dtype.hasobject
     else:
         plain = bool(tolerance(dtype)) or "int" in dtype or dtype == "bool"
-    return plain and backend.mutable(array) and backend.footprint(array)[0] > 0
+    return plain and backend.writes_out and backend.footprint(array)[0] > 0
 
 
 def _differs(backend: Backend, array: Any, before: Any) -> bool:

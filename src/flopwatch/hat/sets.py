@@ -12,7 +12,6 @@ _PAGE = 4096
 _PATTERN = 131_071  # elements; a prime, so that no two rows of a matrix are alike
 _LEAST_FLOAT = 2**-10  # well clear of float16's subnormals
 _LARGEST_INTEGER = 100
-_NO_INDEXES = {"int8", "int16"}  # wider integers may be indexes, which must not be negative
 _SPARSE = 8
 
 
@@ -34,7 +33,7 @@ class Sets:
         self._patterns: list[np.ndarray] = []
 
     def fill(self, seed: int, *, signed: bool = False) -> None:
-        """Values are positive; if `signed`, floats and narrow signed integers have both signs."""
+        """Values are positive; if `signed`, floats and int8 have both signs."""
         self._patterns = [
             self._pattern(slot, np.random.default_rng([seed, index]), signed=signed)
             for index, slot in enumerate(self.layout.slots)
@@ -52,7 +51,8 @@ class Sets:
         elif slot.dtype == "bool":
             values = source.integers(0, 2, shape)
         else:
-            least = -_LARGEST_INTEGER if signed and slot.dtype in _NO_INDEXES else 1
+            # Wider integers may be indexes, which must not be negative.
+            least = -_LARGEST_INTEGER if signed and slot.dtype == "int8" else 1
             values = source.integers(least, _LARGEST_INTEGER + 1, shape)
         return elements.encode(values, slot.dtype)
 

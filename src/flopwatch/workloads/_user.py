@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import importlib
+import os
 import runpy
 import sys
 from collections.abc import Callable, Iterator
@@ -11,7 +12,7 @@ from typing import Any
 
 import threadpoolctl
 
-from flopwatch.devices.cpu import thread_count
+from flopwatch.devices.cpu import thread_count, thread_limits
 from flopwatch.errors import FlopwatchError, InputError, describe
 
 
@@ -22,6 +23,7 @@ def is_user_function(backend: str) -> bool:
 @functools.cache
 def user_function(name: str) -> Callable[..., Any]:
     """Imports it, looking in the working folder first. Only workers call this."""
+    limits = thread_limits()
     place, _, attributes = name.rpartition(":")
     sys.path.insert(0, str(Path(place).parent.resolve() if place.endswith(".py") else Path.cwd()))
     try:
@@ -33,7 +35,8 @@ def user_function(name: str) -> Callable[..., Any]:
             f"--backend {name}: {place!r} does not load ({describe(error)}); "
             "name a module that Python can import from this folder."
         ) from None
-    _set_threads()  # a module may choose its own as it loads, which its rivals would get too
+    os.environ.update(limits)  # a module may choose its own threads, which its rivals would get
+    _set_threads()
     first, *rest = attributes.split(".")
     function = functools.reduce(
         lambda held, part: getattr(held, part, None), rest, names.get(first)

@@ -16,7 +16,8 @@ _LARGEST_FILE_MB = 64
 _LARGEST_SIZE = 10**15
 _NAMES = ("m", "n", "k", "op")
 _TRANSPOSE_FLAG = re.compile(
-    r"[ab][ _-]?t(rans)?|(t|op)[ _-]?[ab]|trans[ _-]?[ab]?|.*transpos.*|ops|operation"
+    r"[ab][ _-]?t(rans)?|(\w+[ _-]?)?transposed?|trans(posed?)?[ _-]?[ab]?|op[ _-]?[ab]|t_?a"
+    r"|ops|operation"
 )
 _COMMENT = re.compile(r"#(?![A-Z/0]+[!?]$|N/A$|#+$)")  # but not a spreadsheet's #REF! or ####
 _NUMBERED = re.compile(r"#[0-9]+")  # a row's label, or the start of a shape that is commented out
@@ -91,7 +92,9 @@ def read_shapes(path: Path) -> list[Shape]:
 
 def _shape(cells: list[str], columns: list[int | None], width: int, place: str) -> Shape:
     m, n, k, op = (cells[i] if i is not None and i < len(cells) else "" for i in columns)
-    if not op and (stray := {cell.upper() for cell in cells} & {*OPS[1:], "T"}):
+    words = [cell.upper() for cell in cells]
+    flags = "".join(word for word in words if word in {"N", "T"})  # a column for each operand
+    if not op and (stray := {*words, flags} & {*OPS[1:]}):
         raise InputError(f"{place}: {min(stray)} looks like an op; name its column op.")
     if width and _is_data(cells[width:], 1):
         raise InputError(f"{place}: it has more cells than the header; check for stray delimiters.")
@@ -113,7 +116,9 @@ def _rows(text: str, path: Path) -> list[Row]:
         for raw in reader:
             within = [line for cell in raw for line in cell.split("\n")[1:]]
             if any(_is_data([*map(str.strip, line.split(delimiter))], 3) for line in within):
-                raise InputError(f"{path}, line {begins}: a quote is never closed; remove it.")
+                raise InputError(
+                    f"{path}, line {begins}: a quote runs over other shapes; close it."
+                )
             begins = reader.line_num + 1
             cells = [cell.strip().strip("'") for cell in raw]
             while cells and not cells[-1]:
@@ -161,7 +166,9 @@ def _named_columns(row: Row, path: Path) -> list[int | None]:
 def _unnamed_columns(above: list[Row], rows: list[Row], path: Path) -> list[int | None]:
     """Without a header, the columns can only be m, n, k and op, in that order."""
     remedy = "add a header that names the columns m, n, k and, if you have one, op"
-    if above and rows and 3 <= len(above[-1][1]) <= len(rows[0][1]):
+    title = above[-1][1] if above and rows else []
+    names_axes = len({*re.findall(r"\b[mnk]\b", " ".join(title).lower())}) == 3
+    if len(title) >= 3 and (len(title) == len(rows[0][1]) or names_axes):
         raise InputError(f"{path}, line {above[-1][0]}: the header has no m, n and k; {remedy}.")
     for number, cells in rows:
         if len(cells) > 3 and _NUMERIC.fullmatch(cells[3]):
