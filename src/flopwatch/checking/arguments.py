@@ -105,7 +105,7 @@ class Arguments:
 
     def require_writable(self, positions: Sequence[int], option: str) -> None:
         for position in positions:
-            if isinstance(position, bool) or position not in range(-len(self.args), len(self.args)):
+            if position not in range(-len(self.args), len(self.args)):
                 raise InputError(
                     f"{option} has {position!r}, but there are {len(self.args)} arguments; "
                     "give positions in args, counting from 0."

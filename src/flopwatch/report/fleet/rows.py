@@ -22,7 +22,6 @@ def survey_csv(survey: Survey) -> str:
 
 def _device_rows(group: Group, gaps: dict[Device, list[Case]]) -> Iterator[Row]:
     lags = {(lag.device, lag.case.name): lag for lag in (*group.doubts, *group.lags)}
-    doubts = {*map(id, group.doubts)}
     for device, speeds in group.speeds.items():
         who = {"host": device.host, "device": device.label, "uuid": device.uuid}
         who["model"] = group.model
@@ -32,7 +31,7 @@ def _device_rows(group: Group, gaps: dict[Device, list[Case]]) -> Iterator[Row]:
             row: Row = who | {"workload": workload}
             if lag := lags.get((device, workload)):
                 row |= {"speed": 1 - lag.behind, "case": lag.case.label, "detail": lag.evidence}
-                yield row | {"finding": "in doubt" if id(lag) in doubts else "straggler"}
+                yield row | {"finding": "straggler" if lag.sure else "in doubt"}
             elif workload not in unsound:
                 finding = "ok" if workload in speeds else "no peers"
                 yield row | {"finding": finding, "speed": speeds.get(workload)}

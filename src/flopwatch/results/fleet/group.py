@@ -47,6 +47,8 @@ class Lag:
     slow_cases: int
     cases: int
     evidence: str
+    sure: bool
+    """False if each slow case's interval reaches within the tolerance."""
 
 
 class Group:
@@ -67,11 +69,9 @@ class Group:
         }
         self.speeds = {device: self._speeds(device) for device in devices}
         """By workload, the median over its cases of the device's speed as a share of the usual."""
-        self.lags = [lag for device in devices for lag in self._lags(device, sure=True)]
-        convicted = {(lag.device, lag.case.name) for lag in self.lags}
-        unsure = (lag for device in devices for lag in self._lags(device, sure=False))
-        self.doubts = [lag for lag in unsure if (lag.device, lag.case.name) not in convicted]
-        """Those beyond the bar, with intervals too wide to be sure of it."""
+        behind = [lag for device in devices for lag in self._lags(device)]
+        self.lags = [lag for lag in behind if lag.sure]
+        self.doubts = [lag for lag in behind if not lag.sure]
 
     def _norm(self, case: Case, devices: list[Device], sigmas: float) -> Norm:
         timings = sorted((device.timings[case] for device in devices), key=lambda t: t.seconds)
@@ -90,19 +90,20 @@ class Group:
                 shares[case.name].append(norm.seconds / timing.seconds)
         return {workload: middle(values) or 0 for workload, values in shares.items()}
 
-    def _lags(self, device: Device, *, sure: bool) -> list[Lag]:
-        slow: dict[str, dict[Case, float]] = defaultdict(dict)
+    def _lags(self, device: Device) -> list[Lag]:
+        slow: dict[tuple[str, bool], dict[Case, float]] = defaultdict(dict)
         for case, timing in device.timings.items():
             norm = self.norms[case]
-            behind = 1 - norm.seconds / timing.seconds
-            if behind > norm.bar and sure == (1 - norm.seconds / timing.soonest > self._tolerance):
-                slow[case.name][case] = behind
+            if (behind := 1 - norm.seconds / timing.seconds) > norm.bar:
+                sure = 1 - norm.seconds / timing.soonest > self._tolerance
+                slow[case.name, sure][case] = behind
         lags = []
-        for workload, cases in slow.items():
-            worst = max(cases, key=cases.__getitem__)
-            count = sum(case.name == workload for case in device.timings)
-            evidence = self._evidence(device, worst)
-            lags.append(Lag(device, worst, cases[worst], len(cases), count, evidence))
+        for (workload, sure), cases in slow.items():
+            if sure or (workload, True) not in slow:
+                worst = max(cases, key=cases.__getitem__)
+                count = sum(case.name == workload for case in device.timings)
+                evidence = self._evidence(device, worst)
+                lags.append(Lag(device, worst, cases[worst], len(cases), count, evidence, sure))
         return lags
 
     def _evidence(self, device: Device, case: Case) -> str:
