@@ -33,7 +33,7 @@ def view(array: Any, role: str) -> View:
         if array.is_neg():
             raise InputError(f"{role} is a lazily negated view; pass {role}.resolve_neg().")
         address, strides, device = array.data_ptr(), array.stride(), array.get_device()
-    elif (cupy := sys.modules.get("cupy")) and isinstance(array, cupy.ndarray):
+    elif _is_cupy(array):
         address, device = array.data.ptr, array.data.device_id
         strides = tuple(stride // array.itemsize for stride in array.strides)
     else:
@@ -43,6 +43,21 @@ def view(array: Any, role: str) -> View:
     if dtype not in _dtype_names:
         _dtype_names[dtype] = str(dtype).removeprefix("torch.")
     return View(address, tuple(array.shape), strides, _dtype_names[dtype], array.itemsize, device)
+
+
+def glance(array: Any, role: str) -> tuple[int, tuple[Any, ...]]:
+    """An array's address, and a key that is equal only for arrays of one layout and device.
+
+    It is quicker than `view`, and refuses less.
+    """
+    if _is_tensor(array):
+        layout = (array.shape, array.stride(), array.dtype, array.device, array.is_neg())
+        return array.data_ptr(), layout
+    if _is_cupy(array):
+        memory = array.data
+        return memory.ptr, (array.shape, array.strides, array.dtype, memory.device_id)
+    seen = view(array, role)
+    return seen.address, seen[1:]
 
 
 def current_stream(array: Any, device: int) -> int:
@@ -92,3 +107,8 @@ def _phantom(array: View) -> Any:
 def _is_tensor(array: Any) -> bool:
     torch = sys.modules.get("torch")
     return torch is not None and isinstance(array, torch.Tensor)
+
+
+def _is_cupy(array: Any) -> bool:
+    cupy = sys.modules.get("cupy")
+    return cupy is not None and isinstance(array, cupy.ndarray)

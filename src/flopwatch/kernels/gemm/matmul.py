@@ -1,9 +1,9 @@
 """`matmul`: checks the arguments, finds the plan for their layout, and launches it."""
 
 import math
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from flopwatch.devices import cuda
 from flopwatch.errors import InputError
 from flopwatch.kernels import arrays, choices
 from flopwatch.kernels.arrays import View
@@ -19,8 +19,9 @@ _MOST_PLANS = 4096
 class _Prepared(NamedTuple):
     plan: Plan | None
     """None if there is nothing to compute."""
-    clashes: tuple[tuple[int, int], ...]
-    """For a and for b: the distances to `out` between which the two might overlap."""
+    near_a: range
+    """The distances from a to `out` at which the two might overlap."""
+    near_b: range
 
 
 _prepared: dict[tuple[Any, ...], _Prepared] = {}
@@ -37,33 +38,38 @@ def matmul(a: Any, b: Any, out: Any = None) -> Any:
 
 def multiply(a: Any, b: Any, out: Any, variant: Variant | None) -> Any:
     """`matmul` with a given variant, or with the best known if that is None."""
-    left, right = arrays.view(a, "a"), arrays.view(b, "b")
+    (left, a_layout), (right, b_layout) = arrays.glance(a, "a"), arrays.glance(b, "b")
     if out is None:
-        out = arrays.empty_like(a, _result_shape(left, right))
-    result = arrays.view(out, "out")
+        out = arrays.empty_like(a, _result_shape(a.shape, b.shape))
+    result, out_layout = arrays.glance(out, "out")
 
-    offsets = (left.address % 16, right.address % 16, result.address % 16)
-    key = (left[1:], right[1:], result[1:], offsets, variant or choices.changes())
-    plan, clashes = _prepared.get(key) or _prepare(key, left, right, result, variant)
+    chosen = variant or choices.changes()
+    key = (a_layout, b_layout, out_layout, left % 16, right % 16, result % 16, chosen)
+    plan, near_a, near_b = _prepared.get(key) or _prepare(key, a, b, out, variant)
     if plan is not None:
-        for operand, (low, high) in zip((left, right), clashes, strict=True):
-            if low < result.address - operand.address < high and arrays.share_memory(
-                operand, result
-            ):
-                raise InputError("out overlaps an input; give it memory of its own.")
-        with cuda.using(left.device):
-            plan(left.address, right.address, result.address, arrays.current_stream(a, left.device))
+        if result - left in near_a or result - right in near_b:
+            _refuse_overlap(*_views(a, b, out))
+        plan(left, right, result, arrays.current_stream(a, plan.device))
     return out
 
 
-def _result_shape(a: View, b: View) -> tuple[int, int]:
-    if len(a.shape) != 2 or len(b.shape) != 2 or a.shape[1] != b.shape[0]:
-        raise InputError(f"a is {a.shape} and b is {b.shape}; they must be (m, k) and (k, n).")
-    return a.shape[0], b.shape[1]
+def _views(a: Any, b: Any, out: Any) -> tuple[View, View, View]:
+    return arrays.view(a, "a"), arrays.view(b, "b"), arrays.view(out, "out")
+
+
+def _refuse_overlap(a: View, b: View, out: View) -> None:
+    if arrays.share_memory(a, out) or arrays.share_memory(b, out):
+        raise InputError("out overlaps an input; give it memory of its own.")
+
+
+def _result_shape(a: Sequence[int], b: Sequence[int]) -> tuple[int, int]:
+    if len(a) != 2 or len(b) != 2 or a[1] != b[0]:
+        raise InputError(f"a is {tuple(a)} and b is {tuple(b)}; they must be (m, k) and (k, n).")
+    return a[0], b[1]
 
 
 def validate(a: View, b: View, out: View) -> None:
-    shape = _result_shape(a, b)
+    shape = _result_shape(a.shape, b.shape)
     if out.shape != shape:
         raise InputError(f"out is {out.shape}, but the product is {shape}; pass one of that shape.")
     if not a.dtype == b.dtype == out.dtype or a.dtype not in ITEMSIZES:
@@ -93,17 +99,16 @@ def _overlaps_itself(matrix: View) -> bool:
     return across // common < rows and down // common < columns
 
 
-def _prepare(
-    key: tuple[Any, ...], a: View, b: View, out: View, variant: Variant | None
-) -> _Prepared:
+def _prepare(key: tuple[Any, ...], a: Any, b: Any, out: Any, variant: Variant | None) -> _Prepared:
+    a, b, out = _views(a, b, out)
     validate(a, b, out)
     plan = None
     if 0 not in out.shape:
         product = Product.of(a, b, out)
         plan = Plan(Kernel.of(variant or choice.choose(product, a.device), product), a.device)
     first, last = arrays.extent(out)
-    clashes = tuple((low - last, high - first) for low, high in map(arrays.extent, (a, b)))
+    near = (range(low - last + 1, high - first) for low, high in map(arrays.extent, (a, b)))
     if len(_prepared) >= _MOST_PLANS:
         _prepared.clear()
-    prepared = _prepared[key] = _Prepared(plan, clashes)
+    prepared = _prepared[key] = _Prepared(plan, *near)
     return prepared

@@ -99,13 +99,14 @@ class _TensorMap:
 
 
 class Plan:
-    """Computes products of one layout on one GPU, which must be current."""
+    """Computes products of one layout on one GPU."""
 
     def __init__(self, kernel: Kernel, device: int) -> None:
-        variant, product = self.kernel = kernel
-        self._cu = cuda.driver()
+        variant, product = kernel
+        self.device, self._cu, self._context = device, cuda.driver(), int(cuda.context(device))
         self._lock = threading.Lock()  # the arguments are shared until the launch has copied them
 
+        self._swap = variant.swap
         self._pack_x = self._pack_y = None
         x, y, y_product = product.x, product.y, product
         if kernel.packs_x:
@@ -145,15 +146,19 @@ class Plan:
         )
 
     def __call__(self, a: int, b: int, out: int, stream: int) -> None:
-        x, y = (b, a) if self.kernel.variant.swap else (a, b)
-        if not self.scratch_bytes:
+        cu = self._cu
+        x, y = (b, a) if self._swap else (a, b)
+        if int(check(cu.cuCtxGetCurrent())) != self._context:  # asking is quicker than switching
+            with cuda.using(self.device):
+                self(a, b, out, stream)
+        elif not self.scratch_bytes:
             self._run(x, y, out, 0, stream)
-            return
-        room = check(self._cu.cuMemAllocFromPoolAsync(self.scratch_bytes, self._pool, stream))
-        try:
-            self._run(x, y, out, int(room), stream)
-        finally:
-            self._cu.cuMemFreeAsync(room, stream)
+        else:
+            room = check(cu.cuMemAllocFromPoolAsync(self.scratch_bytes, self._pool, stream))
+            try:
+                self._run(x, y, out, int(room), stream)
+            finally:
+                cu.cuMemFreeAsync(room, stream)
 
     def _run(self, x: int, y: int, out: int, room: int, stream: int) -> None:
         with self._lock:
