@@ -186,8 +186,8 @@ def host_time():
 
     for text, dtype in (
         ("16x1024x1024", torch.float16),
-        ("16x1024x1024", torch.float32),
-        ("99x99x99", torch.float16),
+        ("128x1024x1024", torch.float32),  # packs one operand first
+        ("99x99x99", torch.float16),  # packs both
     ):
         a, b = operands(Shape(*parse_shapes(text)[0]), dtype)
         out, costs = a @ b, {}

@@ -15,7 +15,8 @@ from flopwatch.kernels.arrays import View
 from flopwatch.kernels.gemm.candidates import candidates
 from flopwatch.kernels.gemm.estimate import costs, demands, estimate
 from flopwatch.kernels.gemm.matmul import validate
-from flopwatch.kernels.gemm.variants import SM_SHARED, Kernel, pack_source
+from flopwatch.kernels.gemm.packing import pack_source
+from flopwatch.kernels.gemm.variants import SM_SHARED, Kernel
 from flopwatch.kernels.stream import C_TYPES, INPUTS, device, sweep
 from flopwatch.workloads.gemm import product_of
 
@@ -42,8 +43,10 @@ def assert_clean(sources, target):
 
 @pytest.mark.parametrize("target", ARCHITECTURES)
 def test_portable_kernels_build(target):
-    sources = [probes.SOURCE, *map(pack_source, DTYPES), *map(device.copy_source, (1, 16))]
+    sources = [probes.SOURCE, *map(device.copy_source, (1, 16))]
+    sources += [pack_source("float32", "gather_rows", f"split_{way}") for way in ("rows", "pieces")]
     for dtype in DTYPES:
+        sources += [pack_source(dtype, "align_rows", second) for second in ("", "gather_rows")]
         short = ((3, 64, 4096, "NN"), (16, 64, 4096, "NT"), (65, 7, 4097, "NN"))
         for case in ((64, 64, 8, "NN"), (64, 64, 64, "NT"), (64, 65, 64, "TN"), *short):
             each = product(*case, dtype)
@@ -70,6 +73,8 @@ def test_hopper_kernels_build(dtype):
         (7000, 2048, 2048, "TN"),
         (1536, 1536, 1536, "NT"),
         (1500, 3072, 128, "NN"),
+        (8, 512, 500000, "NT"),
+        (128, 128, 100000, "TN"),
     ]:
         each = product(*case, dtype)
         for v in sorted(candidates(each, 132, hopper=True), key=lambda v: v.tile_q):

@@ -56,7 +56,8 @@ def assert_right(out, a, b, what=""):
         (24, 1000, 712),
         (1203, 35, 521),
         (136, 520, 1096),
-        (2100, 1416, 200),
+        (2100, 1413, 200),
+        (21, 136, 9000),
     ],
 )
 def test_every_variant(shape, dtype, op, path):

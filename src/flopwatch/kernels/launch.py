@@ -38,6 +38,13 @@ def load(source: nvrtc.Source, name: str, device: int, *, roomy: bool = False) -
     return function
 
 
+def struct(pointers: str, longs: str, ints: str) -> Any:
+    """A kernel's argument type. Each string names the fields of one size, in order."""
+    groups = ((pointers, ctypes.c_void_p), (longs, ctypes.c_int64), (ints, ctypes.c_int32))
+    fields = [(name, kind) for names, kind in groups for name in names.split()]
+    return type("Arguments", (ctypes.Structure,), {"_fields_": fields})
+
+
 class Launch:
     """A launch prepared once. `arguments` are ctypes values, which may change between calls.
 

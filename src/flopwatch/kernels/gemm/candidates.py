@@ -10,6 +10,8 @@ SHALLOW = 64
 _SHORT = 16
 _WIDEST = 128
 _BEST_FITS = 4
+_LARGEST_CLUSTER = 8
+_DEEP = 128  # steps; with no more, a second launch costs more than it can save
 
 
 def candidates(product: Product, sms: int, *, hopper: bool) -> list[Variant]:
@@ -75,10 +77,15 @@ def _split_variants(product: Product, sms: int, *, swap: bool) -> Iterator[Varia
                 crowded = splits > 2 and tiles * splits > 0.75 * needed * sms
                 for residents in range(needed, min(needed + crowded, 3) + 1):
                     yield Variant("split", tile_p, tile_q, swap, "", splits, residents)
+            if tile_q == max(widths) and product.steps > _DEEP:
+                for residents in (1, 2, 3):
+                    steps = max(ceil_div(product.steps, residents * sms // tiles or 1), 8)
+                    if (splits := ceil_div(product.steps, steps)) >= _LARGEST_CLUSTER:
+                        yield Variant("deep", tile_p, tile_q, swap, "", splits, residents)
 
 
 def _useful_splits(tiles: int, steps: int, sms: int) -> Iterator[int]:
-    for splits in range(1, 9):
+    for splits in range(1, _LARGEST_CLUSTER + 1):
         last_is_idle = ceil_div(steps, splits) * (splits - 1) >= steps
         if tiles * splits > 3 * sms or last_is_idle:
             continue

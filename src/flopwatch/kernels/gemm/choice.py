@@ -13,8 +13,9 @@ from flopwatch.kernels import choices, nvrtc
 from flopwatch.kernels.gemm.candidates import candidates
 from flopwatch.kernels.gemm.estimate import costs, demands, estimate
 from flopwatch.kernels.gemm.layout import Product
-from flopwatch.kernels.gemm.variants import SM_SHARED, Kernel, Variant, pack_source
-from flopwatch.kernels.launch import Launch, load
+from flopwatch.kernels.gemm.packing import pack_function, pack_source
+from flopwatch.kernels.gemm.variants import SM_SHARED, Kernel, Variant
+from flopwatch.kernels.launch import Launch
 
 
 def available(product: Product, device: int) -> list[Variant]:
@@ -47,7 +48,7 @@ def blocks_at_once(device: int, cluster: int, residents: int) -> int:
     """How many blocks run together in clusters of this size, if `residents` fit on an SM."""
     if cluster == 1:
         return gpu(device).sms * residents
-    function = load(pack_source("float32"), "flopwatch_gemm_gather_rows", device, roomy=True)
+    function = pack_function(pack_source("float32", "gather_rows"), device)
     shared = SM_SHARED // residents - 2048
     with cuda.preparing(device):
         trial = Launch(function, (cluster,), 128, [], shared=shared, cluster=cluster)

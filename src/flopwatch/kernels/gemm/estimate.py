@@ -43,7 +43,7 @@ def demands(kernel: Kernel, card: Gpu, room: Room) -> dict[str, float]:
     packing = sum(kernel.scratch_bytes) / rate
     if kernel.variant.strategy == "direct":
         return {"memory": memory, **_direct(kernel, card.sms, memory)}
-    launches = 1 + kernel.packs_x + kernel.packs_y
+    launches = 1 + (kernel.packs_x or kernel.packs_y) + (kernel.variant.strategy == "deep")
     own = _hopper(kernel, card.sms, room, memory)
     return {"memory": memory, "packing": packing, "launches": launches, **own}
 
@@ -51,12 +51,13 @@ def demands(kernel: Kernel, card: Gpu, room: Room) -> dict[str, float]:
 def _hopper(kernel: Kernel, sms: int, room: Room, memory: float) -> dict[str, float]:
     variant, product = kernel
     down, across = kernel.tiles
-    blocks = down * across * variant.cluster
+    blocks = down * across * max(variant.cluster, variant.splits)
+    peers = min(variant.cluster, variant.splits)  # the blocks that add up through shared memory
     at_once = room(variant.cluster, variant.residents)
     waves = ceil_div(blocks, at_once)
     # Clusters are dealt out unevenly, so with room for more an SM may get more than its share.
     share = min(ceil_div(blocks, room(variant.cluster, 1)), waves * variant.residents)
-    crowding = (blocks / at_once) ** 2 * (variant.splits > 2)
+    crowding = (blocks / at_once) ** 2 * (peers > 2)
     chain, steps = waves * kernel.steps, share * kernel.steps  # in a row, and on the busiest SM
     tile, groups = variant.tile_p * variant.tile_q / 4096, variant.tile_p // 64
 
@@ -70,9 +71,9 @@ def _hopper(kernel: Kernel, sms: int, room: Room, memory: float) -> dict[str, fl
     straddling += y_own * straddles(product.y, packed=kernel.packs_y)
     from_l2 = blocks / sms * kernel.steps * (x_own + y_own)
 
-    split = variant.strategy == "split"
+    split = variant.single_tile
     parked = not split and not kernel.splits_y
-    results = share * tile / variant.splits
+    results = share * tile / peers
     alone = groups == 1 and (share == 1 or variant.residents == 1) and not kernel.pipelined
     return {
         # The main loop.
@@ -102,8 +103,8 @@ def _hopper(kernel: Kernel, sms: int, room: Room, memory: float) -> dict[str, fl
         "tall": split and groups == 2,
         "persistent": not split,
         "pair": bool(variant.pair),
-        "splitting": variant.splits > 1,
-        "exchanging": results * (variant.splits - 1),
+        "splitting": peers > 1,
+        "exchanging": results * (peers - 1),
         "parking": results * parked,
         "storing": results * (not parked),
         "storing_along_q": results * (not product.d_along_p),

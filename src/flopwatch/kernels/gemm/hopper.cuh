@@ -85,5 +85,5 @@ INLINE void send_four(u32 to, const float* values, u32 barrier) {
 // Makes this thread's writes to shared memory visible to the copy engine and the tensor cores.
 INLINE void publish_shared() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
 
-// A kernel may start while the packing kernel before it still runs. This waits for that one.
-INLINE void wait_for_packing() { asm volatile("griddepcontrol.wait;" ::: "memory"); }
+// A kernel may start while our kernel before it still runs. This waits for that one.
+INLINE void wait_for_last_kernel() { asm volatile("griddepcontrol.wait;" ::: "memory"); }

@@ -1,37 +1,35 @@
-// Copies an operand into scratch memory, in a form that the multiplying kernels can load.
+// Copies one operand or both into scratch memory, in a form that the multiplying kernels can load.
+//
+// Macros from the host: FIRST and, if there are two jobs, SECOND, which name the methods below.
 #include "problem.cuh"
 
-// Mirrored by `Packing` in plan.py. Strides count elements.
+// Mirrored by `Packing` in packing.py. Strides count elements.
 struct Packing {
     const Element* from;
     Element* to;
     i64 row_stride, column_stride, packed_stride;
     int rows, columns;
     int interleave;
+    int lane_bits;       // a block has 2^lane_bits threads along a row
+    u32 across, blocks;  // blocks along a row, and in all
 };
 
 constexpr int THREADS = 256, PIECE = 16 / sizeof(Element);
 
-// On Hopper the multiplying kernel may start now, and wait when it needs our output.
-INLINE void let_next_kernel_start() {
-#if __CUDA_ARCH__ >= 900
-    asm volatile("griddepcontrol.launch_dependents;");
-#endif
-}
+// The piece that is this thread's, if each takes one.
+struct Place {
+    int row, column;
+
+    INLINE Place(const Packing& job, u32 block)
+        : row(block / job.across * (THREADS >> job.lane_bits) + (threadIdx.x >> job.lane_bits)),
+          column((((block % job.across) << job.lane_bits) + (threadIdx.x & ((1 << job.lane_bits) - 1))) * PIECE) {}
+};
 
 // The 16 bytes at an unaligned address, from the two aligned pieces around them.
 INLINE uint4 load_unaligned(const Element* from) {
     const u64 address = reinterpret_cast<u64>(from);
     const uint4* around = reinterpret_cast<const uint4*>(address & ~15ull);
-    const uint4 a = __ldg(around), b = __ldg(around + 1);
-    u32 words[8] = {a.x, a.y, a.z, a.w, b.x, b.y, b.z, b.w};
-#pragma unroll
-    for (int i = 0; i < 6; ++i) words[i] = address & 8 ? words[i + 2] : words[i];
-#pragma unroll
-    for (int i = 0; i < 5; ++i) words[i] = address & 4 ? words[i + 1] : words[i];
-#pragma unroll
-    for (int i = 0; i < 4; ++i) words[i] = __funnelshift_r(words[i], words[i + 1], address % 4 * 8);
-    return make_uint4(words[0], words[1], words[2], words[3]);
+    return cut_piece(__ldg(around), __ldg(around + 1), address % 16);
 }
 
 // Copies 16 bytes of a row, element by element. Its last element also fills the row's padding.
@@ -43,34 +41,26 @@ INLINE void gather_piece(const Packing& job, i64 row, int column) {
 }
 
 // Gives every row of a small or strided operand a 16-byte boundary, in one trip to memory.
-extern "C" __global__ void __launch_bounds__(THREADS) flopwatch_gemm_gather_rows(const Packing job) {
-    let_next_kernel_start();
-    const int column = (blockIdx.x * blockDim.x + threadIdx.x) * PIECE;
-    if (column >= job.columns) return;
-#pragma unroll 1
-    for (int row = blockIdx.y * blockDim.y + threadIdx.y; row < job.rows; row += gridDim.y * blockDim.y)
-        gather_piece(job, row, column);
+INLINE void gather_rows(const Packing& job, u32 block) {
+    const auto [row, column] = Place(job, block);
+    if (row < job.rows && column < job.columns) gather_piece(job, row, column);
 }
 
 // The same for a large operand with contiguous rows. Each thread moves 16 bytes of two rows. What
 // lands in a row's padding does not matter, as long as it was read from within the operand.
-extern "C" __global__ void __launch_bounds__(THREADS) flopwatch_gemm_align_rows(const Packing job) {
-    let_next_kernel_start();
-    const int column = (blockIdx.x * blockDim.x + threadIdx.x) * PIECE;
-    const i64 extent = (job.rows - 1) * job.row_stride + job.columns;
-    if (column >= job.columns) return;
-#pragma unroll 1
-    for (i64 row = (blockIdx.y * blockDim.y + threadIdx.y) * 2; row < job.rows; row += gridDim.y * blockDim.y * 2) {
-        const i64 start = row * job.row_stride + column, next = start + job.row_stride;
-        if (start >= PIECE && next + 2 * PIECE <= extent && row + 1 < job.rows) {
-            const uint4 upper = load_unaligned(job.from + start), lower = load_unaligned(job.from + next);
-            Element* to = job.to + row * job.packed_stride + column;
-            *reinterpret_cast<uint4*>(to) = upper;
-            *reinterpret_cast<uint4*>(to + job.packed_stride) = lower;
-        } else {
-            gather_piece(job, row, column);
-            if (row + 1 < job.rows) gather_piece(job, row + 1, column);
-        }
+INLINE void align_rows(const Packing& job, u32 block) {
+    const auto [pair, column] = Place(job, block);
+    const i64 row = 2ll * pair, extent = (job.rows - 1) * job.row_stride + job.columns;
+    const i64 start = row * job.row_stride + column, next = start + job.row_stride;
+    if (row >= job.rows || column >= job.columns) return;
+    if (start >= PIECE && next + 2 * PIECE <= extent && row + 1 < job.rows) {
+        const uint4 upper = load_unaligned(job.from + start), lower = load_unaligned(job.from + next);
+        Element* to = job.to + row * job.packed_stride + column;
+        *reinterpret_cast<uint4*>(to) = upper;
+        *reinterpret_cast<uint4*>(to + job.packed_stride) = lower;
+    } else {
+        gather_piece(job, row, column);
+        if (row + 1 < job.rows) gather_piece(job, row + 1, column);
     }
 }
 
@@ -79,11 +69,10 @@ extern "C" __global__ void __launch_bounds__(THREADS) flopwatch_gemm_align_rows(
 
 // Makes Y k-major and splits it: each 32 values of a row become 32 high parts, then 32 low parts.
 // With `interleave`, each eight values are ordered 0 2 4 6 1 3 5 7, as `load_x_slice` reads X.
-extern "C" __global__ void __launch_bounds__(THREADS) flopwatch_gemm_split_rows(const Packing job) {
+INLINE void split_rows(const Packing& job, u32 block) {
     __shared__ float tile[32][33];
-    let_next_kernel_start();
-    const int steps = ceil_div(job.columns, 32), lane = threadIdx.x % 32, warp = threadIdx.x / 32;
-    const int first_row = blockIdx.x / steps * 32, first_column = blockIdx.x % steps * 32;
+    const int lane = threadIdx.x % 32, warp = threadIdx.x / 32;
+    const int first_row = block / job.across * 32, first_column = block % job.across * 32;
 
     // Read along whichever axis is closer together.
     const bool along_rows = abs(job.column_stride) <= abs(job.row_stride);
@@ -106,21 +95,27 @@ extern "C" __global__ void __launch_bounds__(THREADS) flopwatch_gemm_split_rows(
     }
 }
 
-// The same, and quicker, for a Y that is made of aligned pieces along k. A thread takes one.
-extern "C" __global__ void __launch_bounds__(THREADS) flopwatch_gemm_split_pieces(const Packing job) {
-    let_next_kernel_start();
-    const int column = (blockIdx.x * blockDim.x + threadIdx.x) * PIECE, step = column / 32;
-#pragma unroll 1
-    for (int row = blockIdx.y * blockDim.y + threadIdx.y; row < job.rows; row += gridDim.y * blockDim.y) {
-        uint4 four = {};
-        if (column < job.columns) four = __ldg(reinterpret_cast<const uint4*>(job.from + row * job.row_stride + column));
-        if (job.interleave) {
-            const bool odd = threadIdx.x % 2;
-            const u32 first = __shfl_xor_sync(~0u, odd ? four.x : four.y, 1), second = __shfl_xor_sync(~0u, odd ? four.z : four.w, 1);
-            four = odd ? make_uint4(first, second, four.y, four.w) : make_uint4(four.x, four.z, first, second);
-        }
-        uint4* to = reinterpret_cast<uint4*>(job.to + row * job.packed_stride + column + step * 32);
-        if (step * 32 < job.columns) split(four, to[0], to[32 / PIECE]);
+// The same, and quicker, for a Y that is made of aligned pieces along k. A warp stays in one row.
+INLINE void split_pieces(const Packing& job, u32 block) {
+    const auto [row, column] = Place(job, block);
+    const int step = column / 32;
+    if (row >= job.rows) return;
+    uint4 four = {};
+    if (column < job.columns) four = __ldg(reinterpret_cast<const uint4*>(job.from + row * job.row_stride + column));
+    if (job.interleave) {
+        const bool odd = threadIdx.x % 2;
+        const u32 first = __shfl_xor_sync(~0u, odd ? four.x : four.y, 1), second = __shfl_xor_sync(~0u, odd ? four.z : four.w, 1);
+        four = odd ? make_uint4(first, second, four.y, four.w) : make_uint4(four.x, four.z, first, second);
     }
+    uint4* to = reinterpret_cast<uint4*>(job.to + row * job.packed_stride + column + step * 32);
+    if (step * 32 < job.columns) split(four, to[0], to[32 / PIECE]);
 }
 #endif
+
+extern "C" __global__ void __launch_bounds__(THREADS) flopwatch_gemm_pack(const Packing first, const Packing second) {
+    let_next_kernel_start();
+#ifdef SECOND
+    if (blockIdx.x >= first.blocks) return SECOND(second, blockIdx.x - first.blocks);
+#endif
+    FIRST(first, blockIdx.x);
+}

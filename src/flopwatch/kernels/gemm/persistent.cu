@@ -1,7 +1,11 @@
 // Large products on Hopper: one block for each SM walks over the tiles, so the loads of the next
 // tile and the stores of the last overlap the arithmetic of this one.
 #include "multiply.cuh"
+#if ELEMENT == FLOAT32  // its fragments fill sectors as they are
 #include "store.cuh"
+#else
+#include "park.cuh"
+#endif
 
 constexpr int CLUSTER = PAIR ? 2 : 1;
 constexpr int SPAN_P = TILE_P * (PAIR == SHARE_Y ? 2 : 1);  // what a cluster covers
@@ -20,60 +24,6 @@ INLINE void for_each_tile(const Problem& problem, Visit visit) {
               column * SPAN_Q + (PAIR == SHARE_X ? cluster_rank() * TILE_Q : 0));
     }
 }
-
-// 16-bit results are parked in shared memory in D's order, and three spare warps write them out
-// in whole runs, as widely as D's alignment allows. float32 fragments fill sectors as they are.
-#if ELEMENT != FLOAT32
-constexpr int RUNS = D_ALONG_P ? TILE_Q : TILE_P, RUN_LENGTH = D_ALONG_P ? TILE_P : TILE_Q;
-
-// A swizzle, or else padding, spreads the runs over the banks.
-INLINE u32 parked_at(int run, int element) {
-    if (D_ALONG_P) return run * RUN_LENGTH * 2 + (element * 2 ^ run % 8 * 16);
-    return run * (RUN_LENGTH * 2 + 16) + element * 2;
-}
-
-#if D_ALONG_P
-#define PARK "stmatrix.sync.aligned.m8n8.x2.trans.shared.b16"
-#else
-#define PARK "stmatrix.sync.aligned.m8n8.x2.shared.b16"
-#endif
-
-INLINE void park(u32 tile, const float* sums) {
-    const int lane = threadIdx.x % 32, p = threadIdx.x / 32 * 16;
-    const u32 first = tile + (D_ALONG_P ? parked_at(lane % 8, p + (lane & 8)) : parked_at(p + lane % 16, 0));
-#pragma unroll
-    for (int i = 0; i < FRAGMENTS; ++i)
-        asm volatile(PARK " [%0], {%1, %2};" ::"r"(first + i * (D_ALONG_P ? parked_at(8, 0) : 16)),
-                     "r"(round_pair(sums[4 * i], sums[4 * i + 1])), "r"(round_pair(sums[4 * i + 2], sums[4 * i + 3]))
-                     : "memory");
-}
-
-template <class Piece>
-INLINE void write_parked(const Problem& problem, const unsigned char* tile, int p, int q) {
-    constexpr int WIDTH = sizeof(Piece) / sizeof(Element), PER_RUN = RUN_LENGTH / WIDTH;
-    constexpr int THREADS = SPARE_WARPS * 32, BATCH = 8;
-    const int runs = min(RUNS, D_ALONG_P ? problem.q - q : problem.p - p);
-    const int length = D_ALONG_P ? problem.p - p : problem.q - q;
-    const i64 between = D_ALONG_P ? problem.d_stride_q : problem.d_stride_p;
-    const i64 within = WIDTH > 1 ? 1 : D_ALONG_P ? problem.d_stride_p : problem.d_stride_q;
-    Element* corner = problem.d + p * problem.d_stride_p + q * problem.d_stride_q;
-#pragma unroll 1
-    for (int first = threadIdx.x - (COMPUTE_WARPS + 1) * 32; first < runs * PER_RUN; first += BATCH * THREADS) {
-        Piece pieces[BATCH];
-#pragma unroll
-        for (int i = 0; i < BATCH; ++i) {
-            const u32 index = min(first + i * THREADS, RUNS * PER_RUN - 1);
-            pieces[i] = *reinterpret_cast<const Piece*>(tile + parked_at(index / PER_RUN, index % PER_RUN * WIDTH));
-        }
-#pragma unroll
-        for (int i = 0; i < BATCH; ++i) {
-            const u32 index = first + i * THREADS;
-            const int run = index / PER_RUN, element = index % PER_RUN * WIDTH;
-            if (run < runs && element < length) *reinterpret_cast<Piece*>(corner + run * between + element * within) = pieces[i];
-        }
-    }
-}
-#endif
 
 extern "C" __global__ void __launch_bounds__(TILE_P * 2 + 128, 1)
 flopwatch_gemm_persistent(const Schedule schedule, const __grid_constant__ Problem problem,
@@ -99,7 +49,7 @@ flopwatch_gemm_persistent(const Schedule schedule, const __grid_constant__ Probl
         give_registers();
         if (warp == COMPUTE_WARPS && elected()) {
             // Load.
-            wait_for_packing();
+            wait_for_last_kernel();
             Loader loader{ring, x_map, y_map};
             for_each_tile(problem, [&](int p, int q) { loader.load_steps(p, q, 0, schedule.steps); });
         }
@@ -108,10 +58,7 @@ flopwatch_gemm_persistent(const Schedule schedule, const __grid_constant__ Probl
             // Store.
             for_each_tile(problem, [&](int p, int q) {
                 barrier_wait(parked, parity);
-                const unsigned char* tile = shared + ring.epilogue_offset();
-                if (problem.store_width == 8) write_parked<uint4>(problem, tile, p, q);
-                else if (problem.store_width == 4) write_parked<uint2>(problem, tile, p, q);
-                else write_parked<Element>(problem, tile, p, q);
+                write_parked(problem, shared + ring.epilogue_offset(), p, q);
                 barrier_arrive(written);
                 parity ^= 1;
             });

@@ -59,6 +59,25 @@ INLINE u32 load_word(u32 address) {
     return word;
 }
 
+// The 16 bytes that start `skip` bytes into a pair of pieces.
+INLINE uint4 cut_piece(uint4 a, uint4 b, u32 skip) {
+    u32 words[8] = {a.x, a.y, a.z, a.w, b.x, b.y, b.z, b.w};
+#pragma unroll
+    for (int i = 0; i < 6; ++i) words[i] = skip & 8 ? words[i + 2] : words[i];
+#pragma unroll
+    for (int i = 0; i < 5; ++i) words[i] = skip & 4 ? words[i + 1] : words[i];
+#pragma unroll
+    for (int i = 0; i < 4; ++i) words[i] = __funnelshift_r(words[i], words[i + 1], skip % 4 * 8);
+    return make_uint4(words[0], words[1], words[2], words[3]);
+}
+
+// On Hopper our next kernel may start now, and wait when it needs this one's output.
+INLINE void let_next_kernel_start() {
+#if __CUDA_ARCH__ >= 900
+    asm volatile("griddepcontrol.launch_dependents;");
+#endif
+}
+
 // ---- Conversions
 
 #if ELEMENT == FLOAT32

@@ -62,7 +62,7 @@ flopwatch_gemm_split(const Schedule schedule, const __grid_constant__ Problem pr
     // and starts to stream in while a small Y is still being packed.
     if (elected()) {
         prefetch_map(x_map), prefetch_map(y_map);
-        if (schedule.x_packed) wait_for_packing();
+        if (schedule.x_packed) wait_for_last_kernel();
 #pragma unroll 1
         for (int stage = warp; stage < lap; stage += WARPS) {
             ring.init(stage);
@@ -79,7 +79,7 @@ flopwatch_gemm_split(const Schedule schedule, const __grid_constant__ Problem pr
     __syncthreads();
     if (SPLITS > 1) cluster_arrive();
     if (schedule.y_packed && elected()) {
-        wait_for_packing();
+        wait_for_last_kernel();
 #pragma unroll 1
         for (int stage = warp; stage < lap; stage += WARPS) loader.load_y(stage, q, first + stage);
     }

@@ -1,5 +1,6 @@
 """The ways in which a product can be computed, and the source and launch shape of each."""
 
+import math
 from typing import NamedTuple
 
 from flopwatch.kernels.gemm.layout import LINE, Operand, Product, ceil_div
@@ -10,13 +11,14 @@ _BARRIERS = 1024
 _PACKING_BLOCKS = 11 * 1024  # room for two, or the multiplying blocks could not start beside them
 _MOST_STAGES = 32
 _SLAB_ROWS = 64
+_FRAGMENT_BYTES = 512
 _MOST_REGISTERS = 248
 _OTHER_REGISTERS = 24  # for addresses and counters
 
 
 class Variant(NamedTuple):
     strategy: str
-    """The kernel's file: `persistent` and `split` need Hopper; the others run anywhere."""
+    """The kernel's file: `persistent`, `split` and `deep` need Hopper; the others run anywhere."""
     tile_p: int
     tile_q: int
     swap: bool = False
@@ -24,6 +26,7 @@ class Variant(NamedTuple):
     pair: str = ""
     """The operand, `x` or `y`, that two blocks share."""
     splits: int = 1
+    """Blocks that share a tile, each with a part of k."""
     residents: int = 1
     """Blocks that fit on one SM."""
     warps: int = 0
@@ -43,7 +46,12 @@ class Variant(NamedTuple):
 
     @property
     def hopper(self) -> bool:
-        return self.strategy in {"persistent", "split"}
+        return self.strategy in {"persistent", "split", "deep"}
+
+    @property
+    def single_tile(self) -> bool:
+        """Does a block take one tile through the ring, and end?"""
+        return self.strategy in {"split", "deep"}
 
     @property
     def splits_values(self) -> bool:
@@ -57,7 +65,7 @@ class Variant(NamedTuple):
 
     @property
     def cluster(self) -> int:
-        return 2 if self.pair else self.splits
+        return 2 if self.pair else self.splits if self.strategy == "split" else 1
 
 
 class Kernel(NamedTuple):
@@ -80,7 +88,7 @@ class Kernel(NamedTuple):
         """Is Y split by the blocks that use it, and not by a launch before them?"""
         product = self.product
         readable = product.k_major(product.y) and product.aligned(product.y)
-        narrow = self.variant.strategy == "split" and self.variant.tile_q <= 32
+        narrow = self.variant.single_tile and self.variant.tile_q <= 32
         return self.splits_y and narrow and readable
 
     @property
@@ -94,8 +102,8 @@ class Kernel(NamedTuple):
         return self.variant.staged and not self.product.aligned(self.product.y)
 
     @property
-    def scratch_bytes(self) -> tuple[int, int]:
-        """For the packed X and the packed Y."""
+    def scratch_bytes(self) -> tuple[int, int, int]:
+        """For the packed X, the packed Y and the sums of each part of k."""
 
         def size(operand: Operand, *, split: bool, along_k: bool) -> int:
             runs, stride = self.product.packed(operand, split=split, along_k=along_k)
@@ -103,7 +111,8 @@ class Kernel(NamedTuple):
 
         x = size(self.product.x, split=False, along_k=self.x_k_major)
         y = size(self.product.y, split=self.splits_y, along_k=self.y_k_major)
-        return x * self.packs_x, y * self.packs_y
+        parts = self.variant.splits * (self.variant.strategy == "deep")
+        return x * self.packs_x, y * self.packs_y, parts * self.fragments * _FRAGMENT_BYTES
 
     @property
     def x_k_major(self) -> bool:
@@ -123,6 +132,11 @@ class Kernel(NamedTuple):
             ceil_div(product.x.rows, variant.tile_p * (2 if variant.pair == "y" else 1)),
             ceil_div(product.y.rows, variant.tile_q * (2 if variant.pair == "x" else 1)),
         )
+
+    @property
+    def fragments(self) -> int:
+        """The 16 x 8 pieces of all tiles."""
+        return math.prod(self.tiles) * self.variant.tile_p * self.variant.tile_q // 128
 
     @property
     def p_first(self) -> bool:
@@ -210,17 +224,17 @@ class Kernel(NamedTuple):
         variant = self.variant
         if variant.strategy == "persistent" and not self.splits_y:
             return variant.tile_p * (variant.tile_q * 2 + (0 if self.product.d_along_p else 16))
-        if variant.splits > 1:
+        if variant.strategy == "split" and variant.splits > 1:
             fragments = variant.tile_p // 16 * (variant.tile_q // 8)
-            return ceil_div(fragments, variant.splits) * variant.splits * 512
+            return ceil_div(fragments, variant.splits) * variant.splits * _FRAGMENT_BYTES
         return 0
 
     @property
     def stages(self) -> int:
-        overlaps_packing = self.variant.strategy == "split" and self.packs_y
+        overlaps_packing = self.variant.single_tile and self.packs_y
         shared = SM_SHARED - _PACKING_BLOCKS * overlaps_packing
         room = shared // self.variant.residents - 1024 - _BARRIERS - self.epilogue_bytes
-        most = self.steps if self.variant.strategy == "split" else _MOST_STAGES
+        most = self.steps if self.variant.single_tile else _MOST_STAGES
         return min(room // self.stage_bytes, most, _MOST_STAGES)
 
     @property
@@ -246,19 +260,16 @@ class Kernel(NamedTuple):
                 "D_ALONG_P": int(self.product.d_along_p),
                 "D_WIDE": int(self.product.store_width * self.product.itemsize >= 8),
             }
+        if variant.single_tile:
+            macros["RESIDENTS"] = variant.residents
         if variant.strategy == "split":
-            macros |= {"SPLITS": variant.splits, "RESIDENTS": variant.residents}
-            macros["P_FIRST"] = int(self.p_first)
+            macros |= {"SPLITS": variant.splits, "P_FIRST": int(self.p_first)}
         if variant.hopper:
             macros["PAIR"] = f"SHARE_{variant.pair.upper()}" if variant.pair else "UNPAIRED"
             macros["Y_WHOLE"] = int(self.y_whole)
             macros |= {"REGISTERS": self.registers, "PIPELINED": int(self.pipelined)}
             macros |= _register_lists(variant.tile_q // 2)
         return Source(f"gemm/{variant.strategy}.cu", tuple(macros.items()))
-
-
-def pack_source(dtype: str) -> Source:
-    return Source("gemm/pack.cu", (("ELEMENT", dtype.upper()),))
 
 
 def _register_lists(sums: int) -> dict[str, object]:
