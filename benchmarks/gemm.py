@@ -6,7 +6,6 @@ python benchmarks/gemm.py summary FILE [PLOT]     # sums up a result file; needs
 python benchmarks/gemm.py extras                  # padding, accuracy, host time, solo times
 """
 
-import functools
 import statistics
 import subprocess
 import sys
@@ -20,8 +19,7 @@ from flopwatch.workloads.shapes import parse_shapes
 mean = statistics.geometric_mean
 KINDS = ("skinny", "large", "unaligned", "vector")
 OTHERS = (
-    "llm,deepbench-inference-device,"
-    "4x6144x2048,16x4608x1536,32x8448x2816,128x6144x2048,3000x1024x2048,6000x512x1536,"
+    "deepbench-training,deepbench-inference-server,deepbench-inference-device,llm,"
     "1500x35x2560,5481x2048x2048:TN,6001x3001x2001,10001x50x3000:NT,4099x4099x4099:NT"
 )
 
@@ -53,6 +51,12 @@ def run(shapes="deepbench", dtypes="float32,float16", out="gemm.json"):
         sys.exit(status)
     print(f"\nThe run took {time.perf_counter() - start:.0f} s.")
     summary(out)
+
+
+def others():
+    known = set(parse_shapes("deepbench"))
+    shapes = (shape for shape in parse_shapes(OTHERS) if shape not in known)
+    run(",".join(f"{m}x{n}x{k}:{op}" for m, n, k, op in shapes), out="others.json")
 
 
 def summary(path, plot=None):
@@ -225,5 +229,4 @@ def extras():
 
 if __name__ == "__main__":
     command, *rest = sys.argv[1:] or ["run"]
-    others = functools.partial(run, OTHERS, out="others.json")
     {"run": run, "others": others, "summary": summary, "extras": extras}[command](*rest)

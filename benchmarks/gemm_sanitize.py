@@ -16,6 +16,7 @@ from flopwatch.workloads.gemm import product_of
 
 CASES = [(24, 1000, 1736, "NN"), (1203, 35, 521, "NN"), (2101, 1416, 520, "TN"), (70, 90, 9, "NT")]
 CASES += [(3, 1000, 520, "NN"), (13, 1001, 520, "NT"), (1001, 5, 521, "NN"), (60, 1000, 520, "NT")]
+CASES += [(21, 136, 9000, "NN"), (2100, 1413, 200, "NN")]
 
 cupy.cuda.set_allocator(None)  # a pool would hide an overrun
 rng = np.random.default_rng(0)

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from flopwatch.checking.raw import anywhere
 from flopwatch.errors import WRONG
 
 # The largest relative error of a whole answer. Each is several times what honest arithmetic
@@ -74,7 +75,7 @@ class Tally:
     def add(self, got: Any, expected: Any, first_row: int = 0) -> None:
         xp = self._xp
         off, size = abs(got - expected), abs(expected)
-        if not bool(xp.isfinite(size).all()):  # an infinity or a NaN is right where one is expected
+        if anywhere(~xp.isfinite(size)):  # an infinity or a NaN is right where one is expected
             same = (got == expected) | (xp.isnan(got) & xp.isnan(expected))
             finite = xp.isfinite(size)
             off, size = xp.where(finite, off, xp.where(same, 0, xp.inf)), xp.where(finite, size, 0)

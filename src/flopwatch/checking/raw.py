@@ -1,4 +1,4 @@
-"""What NumPy lacks for holding test data: aligned memory, and bfloat16."""
+"""What NumPy and CuPy lack for test data: aligned memory, bfloat16, and a quick `any`."""
 
 from typing import Any
 
@@ -10,6 +10,11 @@ def aligned_bytes(size: int, alignment: int) -> np.ndarray:
     room = np.empty(size + alignment, np.uint8)
     start = -room.ctypes.data % alignment
     return room[start : start + size]
+
+
+def anywhere(flags: Any) -> bool:
+    """As `flags.any()`, for which CuPy spends seconds compiling, and again for other sizes."""
+    return bool(flags.size and flags.view("u1").max())
 
 
 def to_bfloat16(values: Any) -> Any:

@@ -7,6 +7,7 @@ from typing import Any
 from flopwatch.backends._base import Stored
 from flopwatch.checking.bench import Bench
 from flopwatch.checking.bounds import Judgement, wrong
+from flopwatch.checking.raw import anywhere
 
 # Primes, so that no kernel's stride keeps in step with the data.
 _CPU_PERIOD, _GPU_PERIOD = 131_071, 16_777_213
@@ -32,7 +33,7 @@ def judge(answer: Any, block: Any, bench: Bench, allowed: float) -> Judgement:
     start, off_squares = 0, 0.0
     for part in periods(answer, bench):
         expected = block[: part.size]
-        if not bool((part == expected).all()):
+        if anywhere(part != expected):
             off = abs(
                 part.astype("float64") - expected if part.dtype.kind != "f" else part - expected
             )
