@@ -118,6 +118,15 @@ def test_waiting_does_not_copy_to_the_host(monkeypatch):
     assert waiter_for(np.ones(1)) is None
 
 
+def test_a_variable_of_open_shape_is_refused():
+    import tensorflow as tf
+
+    variable = tf.Variable([1.0, 2.0], shape=[None])
+    with pytest.raises(flopwatch.InputError, match="fixed shape"):
+        measure(tf.square, (variable,))
+    assert measure(tf.square, (variable.value(),)).ok
+
+
 def convert(kind, x):
     import tensorflow as tf
 

@@ -14,7 +14,7 @@ from flopwatch.backends._base import SCALAR, STAND_INS, Backend, Gemm, Stored
 from flopwatch.backends._setup import Transposed
 from flopwatch.devices.cpu import thread_count
 from flopwatch.devices.gpu import gpu, gpu_index
-from flopwatch.errors import UnavailableError
+from flopwatch.errors import InputError, UnavailableError
 
 _ALIGNMENT = 64  # what it demands of memory that it shares
 
@@ -143,6 +143,11 @@ class TensorFlow(Backend):
         return str(array.dtype.name)
 
     def footprint(self, array: Any) -> tuple[int, int]:
+        if not array.shape.is_fully_defined():
+            raise InputError(
+                f"a tf.Variable has the open shape {array.shape}; make it with a fixed shape, "
+                "or pass its .value()."
+            )
         size = int(array.shape.num_elements() * array.dtype.size)
         return size, size
 

@@ -19,6 +19,15 @@ _MOST_PADDING = 1.25
 Values = dict[str, float]
 
 
+class _SizeError(InputError):
+    @property
+    def fault(self) -> str:
+        return str(self.args[0])
+
+    def __str__(self) -> str:
+        return f"{self.fault}; choose others with --dim."
+
+
 def scalar_values(function: Function, given: Mapping[str, float]) -> Values:
     """What each scalar holds on entry. Outputs hold nothing, unless given."""
     sizes = {name for each in function.arguments if each.size for name in each.size.names}
@@ -130,9 +139,7 @@ def element_count(function: Function, index: int, values: Values) -> int:
         if count < 0 or count != int(count):
             raise ValueError(f"it comes to {count}")
     except ValueError as error:
-        raise InputError(
-            f"{function.place_of(index)}: size {size.text!r}: {error}; choose others with --dim."
-        ) from None
+        raise _SizeError(f"{function.place_of(index)}: size {size.text!r}: {error}") from None
     return int(count)
 
 
@@ -141,8 +148,8 @@ def sizes_reported() -> Iterator[None]:
     """A bad size that a function has reported is its own failure, and not the user's mistake."""
     try:
         yield
-    except InputError as error:
-        raise FlopwatchError(f"it reported a bad size: {str(error).rpartition(';')[0]}") from None
+    except _SizeError as error:
+        raise FlopwatchError(f"it reported a bad size: {error.fault}") from None
 
 
 def require_room(function: Function, layout: Layout, sets: int, free: int) -> None:
