@@ -116,8 +116,13 @@ def test_every_product_has_variants_that_fit_the_card(m, n, k, op, dtype, sms):
             asked = kernel.registers * (groups - 1) + (48 if kernel.y_whole else 32)
             assert kernel.even_registers <= kernel.registers
             assert asked <= kernel.even_registers * groups <= 512 / variant.residents
-        if min(m, n) > 8 and k > 128:  # below that, padding to 16 bytes is most of it
-            assert sum(kernel.scratch_bytes) <= 2 * (m + n) * k * each.itemsize
+        assert sum(kernel.scratch_bytes) <= 2 * (m + n) * k * each.itemsize
+        assert variant.strategy != "plain" or k <= 128
+
+
+def test_padding_does_not_break_the_limit_on_scratch():
+    variants = candidates(product(130, 129, 65, "TN", "float32"), 132, hopper=True)
+    assert [variant.strategy for variant in variants] == ["plain"]
 
 
 @pytest.mark.parametrize(("hopper", "bandwidth"), [(True, 3e12), (False, 0)])
@@ -129,6 +134,14 @@ def test_every_demand_has_a_cost(hopper, bandwidth, m, n, k, op, dtype):
         if variant.strategy not in {"plain", "mma"}:
             demand = demands(Kernel.of(variant, each), card, lambda _, residents: 120 * residents)
             assert 0 < estimate(demand, costs(each.itemsize)) < math.inf
+
+
+def test_a_tensor_on_the_cpu_is_refused_before_anything_is_allocated():
+    import torch
+
+    column = torch.ones(1, 1).expand(10**8, 1)
+    with pytest.raises(InputError, match="move it to a GPU"):
+        matmul(column, column.T)
 
 
 def matrix(rows, columns, address=0, strides=None, dtype="float16", device=0):

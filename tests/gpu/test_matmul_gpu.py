@@ -73,6 +73,22 @@ def test_every_variant(shape, dtype, op, path):
         assert torch.equal(out, multiply(a, b, None, variant)), variant.name
 
 
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize(("n", "step"), [(1416, 1), (1412, 1), (1414, 1), (1416, 2)])
+def test_every_width_of_store(n, step, dtype):
+    a, b = matrix(2100, 200, dtype), matrix(200, n, dtype, "T")
+    whole = matrix(2100, n * step, dtype)
+    out = whole[:, ::step]
+    product = Product.of(*(arrays.view(each, "") for each in (a, b, out)))
+    variants = choice.available(product, 0)
+    assert "persistent" in {variant.strategy for variant in variants}
+    choice.build_ahead(product, 0, variants)
+    for variant in variants:
+        whole.fill_(torch.nan)
+        assert_right(multiply(a, b, out, variant), a, b, variant.name)
+        assert whole.isnan().sum() == whole.numel() - out.numel(), variant.name
+
+
 def cut(rng, rows, columns, dtype):
     """A view with an offset, padding, a step or a transpose, and the NaN-filled array around it."""
     transposed = rng.random() < 0.5
@@ -150,7 +166,7 @@ def test_float32_keeps_its_range(axis, rows, path):
 
 @pytest.mark.parametrize("dtype", DTYPES)
 @pytest.mark.parametrize(
-    "shape", [(4, 900, 1000), (12, 901, 999), (24, 900, 1000), (1500, 1500, 200)]
+    "shape", [(4, 900, 1000), (12, 901, 999), (24, 900, 1000), (1500, 1500, 200), (21, 136, 40000)]
 )
 def test_infinities_and_nans_are_where_cublas_has_them(shape, dtype, path):
     m, n, k = shape
@@ -172,8 +188,9 @@ def test_output_past_two_billion_elements(dtype):
 
 
 @pytest.mark.parametrize("dtype", ["float16", "float32"])
-def test_runs_on_the_current_stream_and_in_a_graph(dtype, path):
-    a, b = matrix(333, 777, dtype), matrix(777, 91, dtype)  # unaligned, so it needs scratch
+@pytest.mark.parametrize("k", [777, 77777])
+def test_runs_on_the_current_stream_and_in_a_graph(k, dtype, path):
+    a, b = matrix(333, k, dtype), matrix(k, 91, dtype)  # unaligned, so it needs scratch
     graph = torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph):  # the very first call of this layout
         out = matmul(a, b)
@@ -183,8 +200,9 @@ def test_runs_on_the_current_stream_and_in_a_graph(dtype, path):
         assert_right(out, a, b)
 
 
-def test_two_streams_at_once():
-    inputs = [(matrix(700, 900, "float32"), matrix(900, 1100, "float32")) for _ in range(2)]
+@pytest.mark.parametrize(("m", "n", "k"), [(700, 1100, 900), (21, 136, 40000)])
+def test_two_streams_at_once(m, n, k):
+    inputs = [(matrix(m, k, "float32"), matrix(k, n, "float32")) for _ in range(2)]
     streams, outs = [torch.cuda.Stream() for _ in inputs], []
     torch.cuda.synchronize()
     for _ in range(20):

@@ -50,8 +50,8 @@ def glance(array: Any, role: str) -> tuple[int, tuple[Any, ...]]:
 
     It is quicker than `view`, and refuses less.
     """
-    if _is_tensor(array):
-        layout = (array.shape, array.stride(), array.dtype, array.device, array.is_neg())
+    if _is_tensor(array) and array.is_cuda:
+        layout = (array.shape, array.stride(), array.dtype, array.get_device(), array.is_neg())
         return array.data_ptr(), layout
     if _is_cupy(array):
         memory = array.data

@@ -56,7 +56,7 @@ class Launch:
         self,
         function: Any,
         grid: Sequence[int],
-        threads: int | Sequence[int],
+        threads: int,
         arguments: Sequence[Any],
         *,
         shared: int = 0,
@@ -82,10 +82,9 @@ class Launch:
             early.value.programmaticStreamSerializationAllowed = 1
             attributes.append(early)
 
-        block = [threads] if isinstance(threads, int) else threads
         config = self._config = cu.CUlaunchConfig()
         config.gridDimX, config.gridDimY, config.gridDimZ = (*grid, 1, 1)[:3]
-        config.blockDimX, config.blockDimY, config.blockDimZ = (*block, 1, 1)[:3]
+        config.blockDimX, config.blockDimY, config.blockDimZ = threads, 1, 1
         config.sharedMemBytes = shared
         config.attrs, config.numAttrs = attributes, len(attributes)
 

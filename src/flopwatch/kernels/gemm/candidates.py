@@ -7,6 +7,7 @@ from flopwatch.kernels.gemm.variants import Kernel, Variant
 
 SHALLOW = 64
 """Below this k, only the plain kernel is used."""
+_PLAIN = Variant("plain", 64, 64)
 _SHORT = 16
 _WIDEST = 128
 _BEST_FITS = 4
@@ -16,7 +17,7 @@ _DEEP = 128  # steps; with no more, a second launch costs more than it can save
 
 def candidates(product: Product, sms: int, *, hopper: bool) -> list[Variant]:
     if product.k < SHALLOW:
-        return [Variant("plain", 64, 64)]
+        return [_PLAIN]
     m, n = product.x.rows, product.y.rows
     direct = [*_direct_variants(product, sms)] if min(m, n) <= _SHORT else []
     if not hopper:
@@ -28,8 +29,8 @@ def candidates(product: Product, sms: int, *, hopper: bool) -> list[Variant]:
     found += [*_persistent_variants(product, sms), *_shallow_variants(product)]
     kernels = [kernel for v in dict.fromkeys(found) if (kernel := Kernel.of(v, product)).fits]
     allowed = 2 * (m + n) * product.k * product.itemsize
-    frugal = [kernel for kernel in kernels if sum(kernel.scratch_bytes) <= allowed]
-    return [kernel.variant for kernel in (frugal if frugal or direct else kernels)] + direct
+    frugal = [kernel.variant for kernel in kernels if sum(kernel.scratch_bytes) <= allowed]
+    return frugal + direct or [_PLAIN]
 
 
 def _direct_variants(product: Product, sms: int) -> Iterator[Variant]:

@@ -12,6 +12,8 @@ from flopwatch.kernels.gemm.layout import LINE, Operand, Product
 from flopwatch.kernels.gemm.variants import Kernel
 from flopwatch.kernels.launch import Launch, load, struct
 
+_ADDING_THREADS = 256  # as in deep.cu
+
 Problem = struct("x y d", "x_p x_k y_q y_k d_p d_q", "p q k store_width")
 Schedule = struct("", "", "stages steps x_packed y_packed")
 
@@ -107,7 +109,8 @@ class Plan:
         if deep:
             adding = load(kernel.source, "flopwatch_gemm_add_parts", device, roomy=True)
             arguments = [self._problem, self._partials, ctypes.c_int32(variant.splits)]
-            self._launches.append(Launch(adding, [kernel.fragments], 256, arguments, overlap=True))
+            grid = [kernel.fragments]
+            self._launches.append(Launch(adding, grid, _ADDING_THREADS, arguments, overlap=True))
 
     def __call__(self, a: int, b: int, out: int, stream: int) -> None:
         cu = self._cu
