@@ -62,7 +62,9 @@ def _summary(results: list[Result], where: str, card: Mapping[str, Any]) -> Tabl
         elif not faults:
             table.notes.append("This card is in line with the known rates for its model.")
     if doubts := sorted({warning.code for result in best for warning in result.warnings}):
-        table.notes.append(f"{notes.MARK} In doubt: {', '.join(doubts)}. --details explains.")
+        table.notes.append(
+            f"{notes.MARK} In doubt: {', '.join(doubts)}. The full tables (--details) say why."
+        )
     missing = [result for result in results if not result.ok]
     table.notes += notes.remarks(missing, [f"{r.backend} {_row(r)}" for r in missing])
     return table
