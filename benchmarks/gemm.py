@@ -20,7 +20,7 @@ mean = statistics.geometric_mean
 KINDS = ("skinny", "large", "unaligned", "vector")
 OTHERS = (
     "deepbench-training,deepbench-inference-server,deepbench-inference-device,llm,"
-    "1500x35x2560,5481x2048x2048:TN,6001x3001x2001,10001x50x3000:NT,4099x4099x4099:NT"
+    "5481x2048x2048:TN,6001x3001x2001,10001x50x3000:NT,4099x4099x4099:NT"
 )
 
 

@@ -1,6 +1,7 @@
 """Reading headers, laying out arguments, and storing means. Nothing here loads a library."""
 
 import itertools
+import os
 import re
 import subprocess
 import tomllib
@@ -27,7 +28,7 @@ from flopwatch.results.result import Result
 
 ROOT = Path(__file__).parents[1]
 EXAMPLE = ROOT / "examples/hat/matmul.hat"
-SAMPLES = sorted((ROOT.parent / "shared/hat-samples").glob("*.hat"))
+SAMPLES = os.environ.get("FLOPWATCH_HAT_SAMPLES")
 
 
 def changed(tmp_path, old, new):
@@ -37,9 +38,11 @@ def changed(tmp_path, old, new):
     return tmp_path / "bad.hat"
 
 
-@pytest.mark.skipif(not SAMPLES, reason="the sample headers are not beside this checkout")
+@pytest.mark.skipif(not SAMPLES, reason="set FLOPWATCH_HAT_SAMPLES to a folder of real headers")
 def test_real_headers_list_and_take_a_mean(tmp_path):
-    for sample in SAMPLES:
+    samples = sorted(Path(SAMPLES).glob("*.hat"))
+    assert samples
+    for sample in samples:
         names = [*tomllib.loads(sample.read_text())["functions"]]
         listing = describe_package(read_package(sample))
         assert all(f"\n{name}\n" in listing for name in names)

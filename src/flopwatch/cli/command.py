@@ -73,7 +73,8 @@ def add_command(
     app.command(cls=kind)(function)
 
 
-def add_group(app: typer.Typer, name: str, text: str) -> typer.Typer:
+def add_group(app: typer.Typer, name: str, text: str, *examples: str) -> typer.Typer:
+    text += "\n\n\b\nExamples:" + "".join(f"\n  {example}" for example in examples)
     group = typer.Typer(cls=Group, help=text, rich_markup_mode=None)
     app.add_typer(group, name=name)
     return group

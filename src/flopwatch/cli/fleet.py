@@ -230,7 +230,13 @@ def _take_options_of_run(command: Callable[..., None]) -> None:
 
 
 def register(app: typer.Typer) -> None:
-    fleet = add_group(app, "fleet", "Measure every node of a cluster, and find the stragglers.")
+    fleet = add_group(
+        app,
+        "fleet",
+        "Measure every node of a cluster, and find the stragglers.",
+        "flopwatch fleet run --partition gpu --out checkup",
+        "flopwatch fleet report checkup",
+    )
     _take_options_of_run(run)
     add_command(fleet, run)
     add_command(fleet, report)

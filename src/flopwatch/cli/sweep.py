@@ -143,4 +143,6 @@ def _expand(text: str, flag: str, sms: int | None = None) -> Sequence[Any]:
 
 
 def register(app: typer.Typer) -> None:
-    add_command(add_group(app, "sweep", "Explore a kernel's launch shapes on a GPU."), copy)
+    example = "flopwatch sweep copy --blocks 32:2000:8 --block-size 128,1024"
+    sweep = add_group(app, "sweep", "Explore a kernel's launch shapes on a GPU.", example)
+    add_command(sweep, copy)
