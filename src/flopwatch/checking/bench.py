@@ -12,7 +12,7 @@ from flopwatch.backends._base import STAND_INS, Stored
 from flopwatch.checking.raw import aligned_bytes, from_bfloat16, to_bfloat16
 
 _ALIGNMENT = 256
-_PIECE = 2**24  # elements worked on at once
+PIECE = 2**24  # elements worked on at once
 
 
 def itemsize(dtype: str) -> int:
@@ -59,8 +59,8 @@ class Bench:
         xp, (array, dtype) = self.xp, stored
         source: Any = np.random.default_rng(seed) if xp is np else self._device_generator(seed)
         flat = array.reshape(-1)
-        for start in range(0, flat.size, _PIECE):
-            part = flat[start : start + _PIECE]
+        for start in range(0, flat.size, PIECE):
+            part = flat[start : start + PIECE]
             self.alive()
             if dtype.startswith("uint"):
                 part[...] = (
@@ -113,8 +113,8 @@ class Bench:
         if self.xp is np:
             return int(words.sum(dtype="u8"))
         # CuPy comes with a sum of uint64, and would spend seconds compiling one that widens.
-        starts = range(0, words.size, _PIECE)
-        return sum(int(words[start : start + _PIECE].astype("u8").sum()) for start in starts)
+        starts = range(0, words.size, PIECE)
+        return sum(int(words[start : start + PIECE].astype("u8").sum()) for start in starts)
 
     def reusable_memory(self) -> int:
         """The bytes that the array library holds but does not use."""

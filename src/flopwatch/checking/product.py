@@ -12,11 +12,10 @@ from typing import Any
 import numpy as np
 
 from flopwatch.backends._base import Stored
-from flopwatch.checking.bench import Bench
+from flopwatch.checking.bench import PIECE, Bench
 from flopwatch.checking.bounds import Judgement, Miss, Tally, tolerance, wrong
 
 _MOST_TERMS = 64
-_PIECE = 2**24  # elements widened at once
 _AFFORDABLE_ON_CPU, _AFFORDABLE_ON_GPU = 2e9, 2e10  # float64 operations
 
 
@@ -27,7 +26,7 @@ class ProductJudge:
         self._bench, self._dtype = bench, dtype
         (m, k), n = a.array.shape, b.array.shape[1]
         affordable = _AFFORDABLE_ON_CPU if bench.device == "cpu" else _AFFORDABLE_ON_GPU
-        terms = min(max(math.ceil(2 * m * n * k / affordable), m * n // _PIECE, 1), _MOST_TERMS, n)
+        terms = min(max(math.ceil(2 * m * n * k / affordable), m * n // PIECE, 1), _MOST_TERMS, n)
         self._shape, self._width = (m, n), -(-n // terms)
         self._terms = -(-n // self._width)
         self._typical = math.sqrt(k * n / self._width)
@@ -71,5 +70,5 @@ class ProductJudge:
 
 
 def _pieces(rows: int, columns: int) -> Iterator[slice]:
-    step = max(1, _PIECE // columns)
+    step = max(1, PIECE // columns)
     return (slice(start, start + step) for start in range(0, rows, step))

@@ -6,8 +6,6 @@
 #include "multiply.cuh"
 #include "store.cuh"
 
-constexpr int WARPS = COMPUTE_WARPS + (REGISTERS ? 4 : 1);
-constexpr int TILE_FRAGMENTS = COMPUTE_WARPS * FRAGMENTS;
 constexpr int ADDING_WARPS = 8;
 
 INLINE int2 corner_of(const Problem& problem, int tile) {

@@ -2,6 +2,8 @@
 
 import ctypes
 import threading
+from collections.abc import Iterator
+from typing import Any
 
 from flopwatch.devices import cuda
 from flopwatch.devices.cuda import check
@@ -89,28 +91,25 @@ class Plan:
             arguments = [schedule, self._problem, self._maps[0].argument, self._maps[1].argument]
 
         self._partials = ctypes.c_void_p()
+        self._launches += self._multiplying(kernel, arguments)
+
+    def _multiplying(self, kernel: Kernel, arguments: list[Any]) -> Iterator[Launch]:
+        """The launches that follow any packing."""
+        variant, device = kernel.variant, self.device
         deep = variant.strategy == "deep"
-        self._launches.append(
-            Launch(
-                load(
-                    kernel.source,
-                    f"flopwatch_gemm_{variant.strategy}",
-                    device,
-                    roomy=variant.staged,
-                ),
-                _grid(kernel, gpu(device).sms),
-                kernel.threads,
-                arguments + [self._partials] * deep,
-                shared=kernel.shared_bytes,
-                cluster=variant.cluster,
-                overlap=variant.hopper and bool(needed),
-            )
+        yield Launch(
+            load(kernel.source, f"flopwatch_gemm_{variant.strategy}", device, roomy=variant.staged),
+            _grid(kernel, gpu(device).sms),
+            kernel.threads,
+            arguments + [self._partials] * deep,
+            shared=kernel.shared_bytes,
+            cluster=variant.cluster,
+            overlap=variant.hopper and (kernel.packs_x or kernel.packs_y),
         )
         if deep:
             adding = load(kernel.source, "flopwatch_gemm_add_parts", device, roomy=True)
-            arguments = [self._problem, self._partials, ctypes.c_int32(variant.splits)]
-            grid = [kernel.fragments]
-            self._launches.append(Launch(adding, grid, _ADDING_THREADS, arguments, overlap=True))
+            parts = [self._problem, self._partials, ctypes.c_int32(variant.splits)]
+            yield Launch(adding, [kernel.fragments], _ADDING_THREADS, parts, overlap=True)
 
     def __call__(self, a: int, b: int, out: int, stream: int) -> None:
         cu = self._cu

@@ -7,9 +7,7 @@
 #include "multiply.cuh"
 #include "store.cuh"
 
-constexpr int WARPS = COMPUTE_WARPS + (REGISTERS ? 4 : 1);
 constexpr int FRAGMENT_BYTES = 32 * sizeof(float4);
-constexpr int TILE_FRAGMENTS = COMPUTE_WARPS * FRAGMENTS;
 
 // Fragment f of the tile belongs to block f % SPLITS, which has a slot for it from every block.
 INLINE u32 slot(u32 fragment, u32 sender) { return (fragment / SPLITS * SPLITS + sender) * FRAGMENT_BYTES; }

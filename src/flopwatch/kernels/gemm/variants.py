@@ -64,6 +64,11 @@ class Variant(NamedTuple):
         return self.hopper or self.strategy == "mma"
 
     @property
+    def fragments(self) -> int:
+        """The 16 x 8 pieces of one tile."""
+        return self.tile_p // 16 * (self.tile_q // 8)
+
+    @property
     def cluster(self) -> int:
         return 2 if self.pair else self.splits if self.strategy == "split" else 1
 
@@ -135,8 +140,8 @@ class Kernel(NamedTuple):
 
     @property
     def fragments(self) -> int:
-        """The 16 x 8 pieces of all tiles."""
-        return math.prod(self.tiles) * self.variant.tile_p * self.variant.tile_q // 128
+        """Those of all tiles."""
+        return math.prod(self.tiles) * self.variant.fragments
 
     @property
     def p_first(self) -> bool:
@@ -225,8 +230,7 @@ class Kernel(NamedTuple):
         if variant.strategy == "persistent" and not self.splits_y:
             return variant.tile_p * (variant.tile_q * 2 + (0 if self.product.d_along_p else 16))
         if variant.strategy == "split" and variant.splits > 1:
-            fragments = variant.tile_p // 16 * (variant.tile_q // 8)
-            return ceil_div(fragments, variant.splits) * variant.splits * _FRAGMENT_BYTES
+            return ceil_div(variant.fragments, variant.splits) * variant.splits * _FRAGMENT_BYTES
         return 0
 
     @property
