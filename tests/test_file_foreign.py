@@ -27,19 +27,20 @@ def test_pytest_benchmark_gives_its_medians_samples_and_machine():
         (b["fullname"], b["stats"]["median"], b["stats"]["data"]) for b in theirs["benchmarks"]
     ]
     assert all(r.interval[0] <= r.seconds <= r.interval[1] and r.timer == "host" for r in run)
-    assert (run.commit, run.created) == (None, theirs["datetime"])
+    assert (run.commit, run.dirty, run.created) == (None, None, theirs["datetime"])
     assert run.machine["devices"][0]["name"] == "AMD EPYC"
 
 
 def test_pytest_benchmark_saved_without_samples_and_with_another_timer(tmp_path):
     content = json.loads(PYTEST_BENCHMARK.read_text())
-    content["commit_info"]["id"] = "abc123"
+    content["commit_info"] |= {"id": "abc123", "dirty": True}
     del content["benchmarks"][0]["stats"]["data"]
     content["benchmarks"][0]["options"]["timer"] = "process_time"
     content["benchmarks"][2]["flopwatch"] = {"device": "cuda:1", "timer": "cupti", "cache": "cold"}
     (tmp_path / "saved.json").write_text(json.dumps(content))
     run = flopwatch.load(tmp_path / "saved.json")
     assert (run.commit, run[0].interval, run[0].timer) == ("abc123", None, "process_time")
+    assert run.dirty is True
     assert (run[2].device, run[2].timer, run[2].cache) == ("cuda:1", "cupti", "cold")
 
     content["benchmarks"][1]["stats"]["median"] = "1 ms"

@@ -31,7 +31,9 @@ def render_sources(
     sources = oldest_first([Source(source.name, run) for source, run in named])
     if form == "csv":
         several = sources if len(sources) > 1 else []
-        origins = [(s.name, s.run.created, s.run.commit) for s in several for _ in s.run]
+        origins = [
+            (s.name, s.run.created, s.run.commit, s.run.dirty) for s in several for _ in s.run
+        ]
         return as_csv([result for source in sources for result in source.run], origins)
     if form == "html":
         from flopwatch.report.page import report_page  # Matplotlib is slow to load

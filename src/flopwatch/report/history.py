@@ -43,7 +43,8 @@ class Source:
 
     @property
     def commit(self) -> str:
-        return (self.run.commit or "")[:7]
+        short = (self.run.commit or "")[:7]
+        return f"{short}-dirty" if short and self.run.dirty else short
 
 
 def oldest_first(sources: Sequence[Source]) -> list[Source]:
@@ -106,7 +107,7 @@ def _combined(sources: list[Source]) -> Run:
                     newest[case] = replace(result, reason=f"on {host}, {result.reason}")
     last = sources[-1].run
     run = Run(newest.values(), last.machine | {"devices": [*_devices(sources).values()]})
-    run.created, run.commit = last.created, last.commit
+    run.created, run.commit, run.dirty = last.created, last.commit, last.dirty
     return run
 
 

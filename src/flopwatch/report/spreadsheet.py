@@ -13,11 +13,11 @@ _BEFORE = ("name", "backend", "device")
 _AFTER = ("status", "reason", "seconds", "rate", "unit", "error", "wall_seconds", "timer", "cache")
 
 
-def as_csv(results: Sequence[Result], origins: Sequence[Sequence[str | None]] = ()) -> str:
-    """`origins` has each result's file, date and commit, if they come from several runs."""
+def as_csv(results: Sequence[Result], origins: Sequence[Sequence[object]] = ()) -> str:
+    """`origins` has each result's file, date and checkout, if they come from several runs."""
     params = list(dict.fromkeys(key for result in results for key in result.params))
     fixed = [*_AFTER, "interval_low", "interval_high", "warnings"]
-    fixed += ["file", "created", "commit"] if origins else []
+    fixed += ["file", "created", "commit", "dirty"] if origins else []
     headings = [f"params.{key}" if key in {*_BEFORE, *fixed} else key for key in params]
     rows = (
         [

@@ -29,7 +29,7 @@ _BENCHMARK = _object(
 _PYTEST_BENCHMARK = _object(
     benchmarks={"type": "array", "items": _BENCHMARK},
     machine_info=_object(cpu={"type": ["object", "string", "null"]}),
-    commit_info=_object(id=_TEXT),
+    commit_info=_object(id=_TEXT, dirty={"type": ["boolean", "null"]}),
 )
 _PIMATMUL = _object(
     "@parameters",
@@ -63,7 +63,9 @@ def translate(content: Any) -> Document | None:
 
 
 def _pytest_benchmark(content: Document) -> Document:
-    info, commit = content["machine_info"], content.get("commit_info", {}).get("id")
+    info, checkout = content["machine_info"], content.get("commit_info", {})
+    if checkout.get("id") in ("unversioned", "unknown"):
+        checkout = {}
     cpu = info["cpu"] if isinstance(info.get("cpu"), dict) else {}
     processor = {
         "device": "cpu",
@@ -76,7 +78,8 @@ def _pytest_benchmark(content: Document) -> Document:
     return {
         "format": 1,
         "created": content.get("datetime"),
-        "commit": None if commit in ("unversioned", "unknown") else commit,
+        "commit": checkout.get("id"),
+        "dirty": checkout.get("dirty"),
         "machine": {
             "host": info.get("node"),
             "system": system or None,

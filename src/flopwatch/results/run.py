@@ -2,9 +2,9 @@
 
 import os
 import shutil
-import subprocess
 from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +12,7 @@ from flopwatch.errors import FailedError
 from flopwatch.files import read_text, write_atomically
 from flopwatch.results import file
 from flopwatch.results.cases import is_lined_up
+from flopwatch.results.checkout import Checkout, current_checkout
 from flopwatch.results.destination import Destination, prepare_destination, result_path
 from flopwatch.results.labels import short_labels
 from flopwatch.results.result import Result
@@ -36,18 +37,28 @@ class Run:
         self.created: str | None = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
         self.extra: dict[str, Any] = {}
         """Keys of a file that this version does not know. They are written back."""
-        self._commit: list[str | None] = []  # asked of git on first use
+
+    @cached_property
+    def _checkout(self) -> Checkout:
+        return current_checkout()
 
     @property
     def commit(self) -> str | None:
-        """The git commit of the working folder, if it has one."""
-        if not self._commit:
-            self.commit = _git_commit()
-        return self._commit[0]
+        """The git commit of the working folder, if it has one. Setting it makes `dirty` unknown."""
+        return self._checkout.commit
 
     @commit.setter
     def commit(self, value: str | None) -> None:
-        self._commit = [value]
+        self._checkout = Checkout(value)
+
+    @property
+    def dirty(self) -> bool | None:
+        """Did tracked files differ from that commit? None if it is unknown."""
+        return self._checkout.dirty
+
+    @dirty.setter
+    def dirty(self, value: bool | None) -> None:
+        self._checkout = Checkout(self.commit, value)
 
     @property
     def best(self) -> Result | None:
@@ -121,8 +132,8 @@ def _work(result: Result) -> tuple[Any, ...]:
 def write_run(run: Run, destination: Destination) -> Path:
     """As `Run.save`, for a place that has been checked already."""
     path = result_path(destination, run.machine, cpu=any(r.device == "cpu" for r in run))
-    header = {"created": run.created, "commit": run.commit, "machine": run.machine}
-    write_atomically(path, file.encode(header | run.extra, run.results))
+    header = {"created": run.created, "commit": run.commit, "dirty": run.dirty}
+    write_atomically(path, file.encode(header | {"machine": run.machine} | run.extra, run.results))
     return path
 
 
@@ -131,16 +142,8 @@ def load(path: str | os.PathLike[str]) -> Run:
     header, results = file.decode(read_text(Path(path), _LARGEST_FILE_MB), str(path))
     run = Run(results, header.pop("machine", None))
     run.created, run.commit = header.pop("created", None), header.pop("commit", None)
+    run.dirty = header.pop("dirty", None)
     run.extra = header
     for result in results:
         result.machine = run.machine
     return run
-
-
-def _git_commit() -> str | None:
-    command = ["git", "rev-parse", "--verify", "--quiet", "HEAD"]
-    try:
-        done = subprocess.run(command, capture_output=True, text=True, timeout=5, check=False)
-    except (OSError, subprocess.TimeoutExpired):
-        return None
-    return done.stdout.strip() or None
