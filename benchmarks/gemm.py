@@ -2,10 +2,12 @@
 
 python benchmarks/gemm.py run [SHAPES [DTYPES]]   # runs the main job, then sums it up
 python benchmarks/gemm.py others                  # the same on other shapes
+python benchmarks/gemm.py middling                # and on products of at most a wave or so
 python benchmarks/gemm.py summary FILE [PLOT]     # sums up a result file; needs no GPU
 python benchmarks/gemm.py extras                  # padding, accuracy, host time, solo times
 """
 
+import random
 import statistics
 import subprocess
 import sys
@@ -57,6 +59,16 @@ def others():
     known = set(parse_shapes("deepbench"))
     shapes = (shape for shape in parse_shapes(OTHERS) if shape not in known)
     run(",".join(f"{m}x{n}x{k}:{op}" for m, n, k, op in shapes), out="others.json")
+
+
+def middling():
+    """Too square to be skinny, and too small to fill the card with large tiles."""
+    pick = random.Random(3).choice
+    ms = (160, 192, 256, 320, 384, 448, 512, 640, 768, 896, 1000, 1280, 1536)
+    ns = (256, 512, 768, 1000, 1024, 1536, 2048, 3072, 4096)
+    ks = (512, 1000, 1024, 2048, 3072, 4096, 8192, 16384)
+    shapes = (f"{pick(ms)}x{pick(ns)}x{pick(ks)}:{pick(('NN', 'NT', 'TN'))}" for _ in range(24))
+    run(",".join(shapes), out="middling.json")
 
 
 def summary(path, plot=None):
@@ -229,4 +241,4 @@ def extras():
 
 if __name__ == "__main__":
     command, *rest = sys.argv[1:] or ["run"]
-    {"run": run, "others": others, "summary": summary, "extras": extras}[command](*rest)
+    {job.__name__: job for job in (run, others, middling, summary, extras)}[command](*rest)

@@ -16,7 +16,7 @@ from flopwatch.kernels.gemm.candidates import candidates
 from flopwatch.kernels.gemm.estimate import costs, demands, estimate
 from flopwatch.kernels.gemm.matmul import validate
 from flopwatch.kernels.gemm.packing import pack_source
-from flopwatch.kernels.gemm.variants import SM_SHARED, Kernel
+from flopwatch.kernels.gemm.variants import SM_SHARED, Kernel, Variant
 from flopwatch.kernels.stream import C_TYPES, INPUTS, device, sweep
 from flopwatch.workloads.gemm import product_of
 
@@ -107,6 +107,8 @@ def test_every_product_has_variants_that_fit_the_card(m, n, k, op, dtype, sms):
         kernel = Kernel.of(variant, each)
         assert (kernel.shared_bytes + 1024) * variant.residents <= SM_SHARED
         assert kernel.steps * (variant.splits - 1) < each.steps <= kernel.steps * variant.splits
+        if variant.hopper:  # a stage is released a step late, so too short a ring would hang
+            assert min(3, kernel.steps) <= kernel.stages <= kernel.most_stages
         if variant.strategy == "direct":
             assert kernel.tiles[1] == 1
         else:
@@ -118,6 +120,21 @@ def test_every_product_has_variants_that_fit_the_card(m, n, k, op, dtype, sms):
             assert asked <= kernel.even_registers * groups <= 512 / variant.residents
         assert sum(kernel.scratch_bytes) <= 2 * (m + n) * k * each.itemsize
         assert variant.strategy != "plain" or k <= 128
+
+
+@pytest.mark.parametrize(
+    ("m", "n", "tile_q", "room", "stages"),
+    [
+        (128, 2048, 32, 18, 14),  # little of a step is new, so the ring is long
+        (16, 7680, 16, 22, 8),  # memory's latency is hidden sooner
+        (640, 1280, 112, 10, 8),  # L2's is
+    ],
+)
+def test_a_ring_is_no_longer_than_the_latency_needs(m, n, tile_q, room, stages):
+    kernel = Kernel.of(
+        Variant("split", 64, tile_q, swap=True), product(m, n, 4096, "NN", "float16")
+    )
+    assert (kernel.most_stages, kernel.stages) == (room, stages)
 
 
 def test_padding_does_not_break_the_limit_on_scratch():

@@ -1,9 +1,7 @@
 // Products with a few tiles and a very long k, on Hopper. More blocks share a tile than a cluster
 // can hold, so each leaves its sums in scratch memory, and a second kernel adds them up in a fixed
 // order.
-//
-// Macro from the host: RESIDENTS, the blocks on an SM.
-#include "multiply.cuh"
+#include "one_tile.cuh"
 #include "store.cuh"
 
 constexpr int ADDING_WARPS = 8;
@@ -20,39 +18,16 @@ INLINE int slot(int fragment, int part, int parts) { return (fragment * parts + 
 extern "C" __global__ void __launch_bounds__(WARPS * 32, RESIDENTS)
 flopwatch_gemm_deep(const Schedule schedule, const __grid_constant__ Problem problem,
                     const __grid_constant__ TensorMap x_map, const __grid_constant__ TensorMap y_map, float4* partials) {
-    const int warp = __shfl_sync(~0u, threadIdx.x / 32, 0);
-    const int first = blockIdx.y * schedule.steps, steps = min(schedule.steps, ceil_div(problem.k, TILE_K) - first);
-    Ring ring(schedule.stages);
-
-    // Set up the barriers.
+    const int fragment = blockIdx.x * TILE_FRAGMENTS + warp_index() * FRAGMENTS;
+    const int2 corner = corner_of(problem, blockIdx.x);
     let_next_kernel_start();
-    if (elected()) {
-        prefetch_map(x_map), prefetch_map(y_map);
-        for (int stage = warp; stage < ring.stages; stage += WARPS) ring.init(stage);
-        publish_barriers();
-    }
-    __syncthreads();
 
-    if (warp >= COMPUTE_WARPS) {
-        // Load.
-        give_registers();
-        if (warp == COMPUTE_WARPS && elected()) {
-            const int2 corner = corner_of(problem, blockIdx.x);
-            wait_for_last_kernel();
-            Loader{ring, x_map, y_map}.load_steps(corner.x, corner.y, first, first + steps);
-        }
-#if Y_WHOLE
-        if (warp > COMPUTE_WARPS) split_y(ring, steps, warp - COMPUTE_WARPS - 1);
-#endif
-    } else {
-        // Multiply, and leave the fragments as they are.
-        take_registers();
-        float sums[SUMS];
-        multiply(ring, steps, sums);
-        float4* to = partials + slot(blockIdx.x * TILE_FRAGMENTS + warp * FRAGMENTS, blockIdx.y, gridDim.y);
+    // Leave the fragments as they are.
+    multiply_one_tile<false>(schedule, problem, x_map, y_map, corner.x, corner.y, blockIdx.y, [&](const float* sums) {
+        float4* to = partials + slot(fragment, blockIdx.y, gridDim.y);
 #pragma unroll
         for (int i = 0; i < SUMS; i += 4, to += gridDim.y * 32) *to = make_float4(sums[i], sums[i + 1], sums[i + 2], sums[i + 3]);
-    }
+    });
 }
 
 // A block for each fragment.

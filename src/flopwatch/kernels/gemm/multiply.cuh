@@ -4,10 +4,6 @@
 #pragma once
 #include "wgmma.cuh"
 
-// Of a block that takes one tile. Only a whole warpgroup can give up its registers.
-constexpr int WARPS = COMPUTE_WARPS + (REGISTERS ? 4 : 1);
-constexpr int TILE_FRAGMENTS = COMPUTE_WARPS * FRAGMENTS;
-
 #if ELEMENT == FLOAT32
 #include "multiply_tf32.cuh"
 #else

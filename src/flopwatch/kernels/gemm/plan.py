@@ -17,7 +17,7 @@ from flopwatch.kernels.launch import Launch, load, struct
 _ADDING_THREADS = 256  # as in deep.cu
 
 Problem = struct("x y d", "x_p x_k y_q y_k d_p d_q", "p q k store_width")
-Schedule = struct("", "", "stages steps x_packed y_packed")
+Schedule = struct("", "", "stages steps")
 
 
 class _TensorMap:
@@ -87,7 +87,7 @@ class Plan:
                 _TensorMap(product, x, variant.tile_p, shared=variant.pair == "x"),
                 _TensorMap(y_product, y, variant.tile_q, shared=variant.pair == "y"),
             )
-            schedule = Schedule(kernel.stages, kernel.steps, kernel.packs_x, kernel.packs_y)
+            schedule = Schedule(kernel.stages, kernel.steps)
             arguments = [schedule, self._problem, self._maps[0].argument, self._maps[1].argument]
 
         self._partials = ctypes.c_void_p()

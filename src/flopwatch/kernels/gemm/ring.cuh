@@ -30,7 +30,6 @@ constexpr int STAGE_BYTES = X_BYTES + Y_PARTS * Y_BYTES;
 struct Schedule {
     int stages;
     int steps;  // steps of TILE_K that one block takes for one tile
-    int x_packed, y_packed;
 };
 
 // Shared memory: 1 KB of barriers, the stages, then whatever the kernel's epilogue needs.
@@ -91,24 +90,17 @@ struct Loader {
     Ring ring;
     const TensorMap &x_map, &y_map;
 
-    INLINE void load_x(int stage, int p, int step) const {
-        barrier_expect(ring.full(stage), X_BYTES + Y_LOADS * Y_BYTES);
-        load_tile<TILE_P, X_K_MAJOR, PAIR == SHARE_X>(ring.x_tile(stage), x_map, p, step * TILE_K, ring.full(stage));
-    }
-
-    INLINE void load_y(int stage, int q, int step) const {
-#pragma unroll
-        for (int part = 0; part < Y_LOADS; ++part)
-            load_tile<TILE_Q, Y_K_MAJOR, PAIR == SHARE_Y>(ring.y_tile(stage) + part * Y_BYTES, y_map, q,
-                                                          (step * Y_LOADS + part) * TILE_K, ring.full(stage));
-    }
-
     INLINE void load_steps(int p, int q, int first, int end) {
 #pragma unroll 1
         for (int step = first; step < end; ++step, ring.advance()) {
+            const u32 full = ring.full(ring.stage);
             barrier_wait(ring.empty(ring.stage), ring.parity ^ 1);
-            load_x(ring.stage, p, step);
-            load_y(ring.stage, q, step);
+            barrier_expect(full, X_BYTES + Y_LOADS * Y_BYTES);
+            load_tile<TILE_P, X_K_MAJOR, PAIR == SHARE_X>(ring.x_tile(ring.stage), x_map, p, step * TILE_K, full);
+#pragma unroll
+            for (int part = 0; part < Y_LOADS; ++part)
+                load_tile<TILE_Q, Y_K_MAJOR, PAIR == SHARE_Y>(ring.y_tile(ring.stage) + part * Y_BYTES, y_map, q,
+                                                              (step * Y_LOADS + part) * TILE_K, full);
         }
     }
 };

@@ -2,9 +2,9 @@
 // shares the tile, each block takes a range of k, and they add up through each other's shared
 // memory. The order of that sum is fixed, so the same inputs give the same bits.
 //
-// Macros from the host: SPLITS, the blocks in a cluster, RESIDENTS, those on an SM, and P_FIRST.
+// Macros from the host: SPLITS, the blocks in a cluster, and P_FIRST.
 // The grid is (SPLITS, tiles along q, along p), or with P_FIRST the other way round.
-#include "multiply.cuh"
+#include "one_tile.cuh"
 #include "store.cuh"
 
 constexpr int FRAGMENT_BYTES = 32 * sizeof(float4);
@@ -49,55 +49,19 @@ __cluster_dims__(SPLITS)
 #endif
 flopwatch_gemm_split(const Schedule schedule, const __grid_constant__ Problem problem,
                      const __grid_constant__ TensorMap x_map, const __grid_constant__ TensorMap y_map) {
-    const int warp = __shfl_sync(~0u, threadIdx.x / 32, 0);
+    const int warp = warp_index();
     const int p = (P_FIRST ? blockIdx.y : blockIdx.z) * TILE_P, q = (P_FIRST ? blockIdx.z : blockIdx.y) * TILE_Q;
-    const int first = blockIdx.x * schedule.steps;
-    const int steps = min(schedule.steps, ceil_div(problem.k, TILE_K) - first), lap = min(steps, schedule.stages);
-    Ring ring(schedule.stages);
-    Loader loader{ring, x_map, y_map};
+    const Ring ring(schedule.stages);
 
-    // All warps share the first lap of the ring, to get the loads going. X is the large operand,
-    // and starts to stream in while a small Y is still being packed.
-    if (elected()) {
-        prefetch_map(x_map), prefetch_map(y_map);
-        if (schedule.x_packed) wait_for_last_kernel();
-#pragma unroll 1
-        for (int stage = warp; stage < lap; stage += WARPS) {
-            ring.init(stage);
-            loader.load_x(stage, p, first + stage);
-            if (!schedule.y_packed) loader.load_y(stage, q, first + stage);
-        }
-        if (SPLITS > 1 && warp == COMPUTE_WARPS) {
-            const int owned = (TILE_FRAGMENTS - blockIdx.x + SPLITS - 1) / SPLITS;
-            barrier_init(ring.spare_barrier(0), 1);
-            barrier_expect(ring.spare_barrier(0), owned * (SPLITS - 1) * FRAGMENT_BYTES);
-            publish_barriers();
-        }
+    // Expect the fragments that the peers will send.
+    if (SPLITS > 1 && warp == COMPUTE_WARPS && elected()) {
+        const int owned = (TILE_FRAGMENTS - blockIdx.x + SPLITS - 1) / SPLITS;
+        barrier_init(ring.spare_barrier(0), 1);
+        barrier_expect(ring.spare_barrier(0), owned * (SPLITS - 1) * FRAGMENT_BYTES);
     }
-    __syncthreads();
-    if (SPLITS > 1) cluster_arrive();
-    if (schedule.y_packed && elected()) {
-        wait_for_last_kernel();
-#pragma unroll 1
-        for (int stage = warp; stage < lap; stage += WARPS) loader.load_y(stage, q, first + stage);
-    }
-    __syncwarp();
 
-    if (warp >= COMPUTE_WARPS) {
-        // Load the rest.
-        give_registers();
-        loader.ring.parity = 1;
-        if (warp == COMPUTE_WARPS && elected()) loader.load_steps(p, q, first + lap, first + steps);
-#if Y_WHOLE
-        if (warp > COMPUTE_WARPS) split_y(ring, steps, warp - COMPUTE_WARPS - 1);
-#endif
-    } else {
-        // Multiply, once the peers can take what we shall send.
-        take_registers();
-        if (SPLITS > 1) cluster_wait();
-        float sums[SUMS];
-        multiply(ring, steps, sums);
+    multiply_one_tile<(SPLITS > 1)>(schedule, problem, x_map, y_map, p, q, blockIdx.x, [&](const float* sums) {
         if (SPLITS > 1) add_up_and_store(problem, ring, warp, p + warp * 16, q, sums);
         else store_fragments<FRAGMENTS>(problem, p + warp * 16, q, sums);
-    }
+    });
 }

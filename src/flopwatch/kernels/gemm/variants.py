@@ -10,6 +10,7 @@ SM_SHARED = 228 * 1024  # on Hopper; the driver keeps 1 KB of it for each block
 _BARRIERS = 1024
 _PACKING_BLOCKS = 11 * 1024  # room for two, or the multiplying blocks could not start beside them
 _MOST_STAGES = 32
+_FRESH_IN_FLIGHT, _LOADED_IN_FLIGHT = 6 * 2**20, 18 * 2**20  # fitted on an H100 and an H200
 _SLAB_ROWS = 64
 _FRAGMENT_BYTES = 512
 _MOST_REGISTERS = 248
@@ -234,12 +235,24 @@ class Kernel(NamedTuple):
         return 0
 
     @property
-    def stages(self) -> int:
+    def most_stages(self) -> int:
         overlaps_packing = self.variant.single_tile and self.packs_y
         shared = SM_SHARED - _PACKING_BLOCKS * overlaps_packing
         room = shared // self.variant.residents - 1024 - _BARRIERS - self.epilogue_bytes
         most = self.steps if self.variant.single_tile else _MOST_STAGES
         return min(room // self.stage_bytes, most, _MOST_STAGES)
+
+    @property
+    def stages(self) -> int:
+        """Enough to hide the memory's latency. With more, an H100 is up to 25% slower."""
+        variant, product = self
+        if not variant.single_tile:
+            return self.most_stages
+        # The bytes that one step of all blocks takes from memory, and those that it takes from L2.
+        fresh = (product.x.rows + product.y.rows) * LINE * variant.splits
+        loaded = math.prod(self.tiles) * variant.splits * self.stage_bytes
+        enough = 2 + min(_FRESH_IN_FLIGHT // fresh, _LOADED_IN_FLIGHT // loaded)
+        return min(max(enough, 5), 14, self.most_stages)
 
     @property
     def shared_bytes(self) -> int:
