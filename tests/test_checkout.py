@@ -1,6 +1,7 @@
 """A result file tells which code it was measured on."""
 
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -9,6 +10,7 @@ import flopwatch
 from flopwatch import Result, Run
 from flopwatch.report import render_sources
 from flopwatch.report.history import Source
+from flopwatch.runner.saving import Saver
 
 
 def git(*words):
@@ -23,7 +25,7 @@ def saved(name):
 @pytest.fixture
 def head(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    Path("code.py").write_text("one")
+    Path("mine.py").write_text("one")
     git("init")
     git("add", ".")
     git("commit", "-m", "Base")
@@ -33,7 +35,7 @@ def head(tmp_path, monkeypatch):
 def test_only_a_change_to_a_tracked_file_is_dirty(head):
     Path("untracked.txt").touch()
     clean = saved("clean.json")
-    Path("code.py").write_text("two")
+    Path("mine.py").write_text("two")
     changed = saved("changed.json")
     assert [(run.commit, run.dirty) for run in (clean, changed)] == [(head, False), (head, True)]
 
@@ -45,7 +47,7 @@ def test_only_a_change_to_a_tracked_file_is_dirty(head):
 
 
 def test_a_loaded_run_takes_nothing_from_the_folder_it_is_saved_in(head):
-    Path("code.py").write_text("two")
+    Path("mine.py").write_text("two")
     old = flopwatch.load(Path(__file__).parent / "data/cpu-gemm.json")
     again = flopwatch.load(old.save("again.json"))
     assert (again.commit, again.dirty) == (old.commit, None)
@@ -55,3 +57,43 @@ def test_without_git_both_are_unknown(head, monkeypatch):
     monkeypatch.setenv("PATH", "")
     run = saved("run.json")
     assert (run.commit, run.dirty) == (None, None)
+
+
+def test_loaded_results_keep_their_files_origin_and_a_mixture_has_none(head):
+    first = Run([Result(name="f", seconds=1.0)])
+    first.created, first.commit, first.dirty = "2020-01-01T00:00:00Z", "abc", True
+    (old,) = flopwatch.load(first.save("old.json"))
+    alone = flopwatch.load(old.save("alone.json"))
+    assert (alone.created, alone.commit, alone.dirty) == (first.created, "abc", True)
+    mixed = flopwatch.load(Run([old, Result(name="g", seconds=1.0)]).save("mixed.json"))
+    assert (mixed.created, mixed.commit, mixed.dirty) == (None, None, None)
+
+
+def test_a_commit_during_a_run_does_not_get_its_results(head):
+    Path("mine.py").write_text("two")
+    with Saver(Run(), "run.json", lambda: [Result(name="f", seconds=1.0)], cpu=True):
+        git("commit", "--all", "-m", "Later")
+    run = flopwatch.load("run.json")
+    assert (run.commit, run.dirty) == (head, True)
+
+
+def test_an_edit_during_pytest_is_not_what_was_measured(head):
+    Path("test_it.py").write_text(
+        "import pathlib\n"
+        "def test_it(flopwatch):\n"
+        "    flopwatch.measure(lambda: 1, budget=0.01)\n"
+        "    pathlib.Path('mine.py').write_text('two')\n"
+    )
+    subprocess.run([sys.executable, "-m", "pytest", "--flopwatch-out", "run.json"], check=True)
+    run = flopwatch.load("run.json")
+    assert (run.commit, run.dirty) == (head, False)
+
+
+def test_repeats_of_clean_and_changed_code_get_a_note(head):
+    Path("runs").mkdir()
+    saved("runs/1.json")
+    saved("runs/2.json")
+    assert "uncommitted" not in str(flopwatch.compare("runs", "runs"))
+    Path("mine.py").write_text("two")
+    saved("runs/3.json")
+    assert "only some had uncommitted changes" in str(flopwatch.compare("runs", "runs"))

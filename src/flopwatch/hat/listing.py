@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from flopwatch.hat.header import Argument, Function, Package
 from flopwatch.hat.heat import Heat
-from flopwatch.results.run import Run
+from flopwatch.results.run import Run, origin_of, stamp
 from flopwatch.results.table import printable
 
 _USAGE = {"input": "in", "output": "out", "input_output": "in/out"}
@@ -89,5 +89,5 @@ def with_parameters(run: Run) -> Run:
         ),
         run.machine,
     )
-    shown.created = run.created
+    stamp(shown, origin_of(run))
     return shown

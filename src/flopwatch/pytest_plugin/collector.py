@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from flopwatch.pytest_plugin.ending import Ending
     from flopwatch.pytest_plugin.ledger import Ledger
     from flopwatch.pytest_plugin.repeats import Repeats
+    from flopwatch.results.checkout import Origin
 
 AT_START = pytest.StashKey[tuple[list[str], dict[str, str]]]()
 """`sys.path` and the environment, before any conftest changed them."""
@@ -41,14 +42,17 @@ class Collector:
         self._texts: dict[str, str] = {}
         self._failed: set[str] = set()
         self._repeats: Repeats | None = None
+        self._origin: Origin | None = None
         self._ending: Ending | None = None
 
     def pytest_sessionstart(self, session: pytest.Session) -> None:
         config = session.config
         if config.option.flopwatch_out is not None and is_reporter(config):
             from flopwatch.pytest_plugin.ending import destination
+            from flopwatch.results.run import Run, origin_of
 
             destination(config, "--flopwatch-out", config.option.flopwatch_out, folder=True)
+            self._origin = origin_of(Run())
         if config.option.flopwatch_repeat > 1 and is_reporter(config):
             from flopwatch.pytest_plugin.repeats import run_repeats
 
@@ -85,7 +89,7 @@ class Collector:
         if (self._texts or asked) and is_reporter(session.config):
             from flopwatch.pytest_plugin.ending import Ending
 
-            self._ending = Ending(session)
+            self._ending = Ending(session, self._origin)
             self._ending.conclude(self._texts.values(), self._failed, self._repeats)
 
     def pytest_terminal_summary(self, terminalreporter: Any) -> None:

@@ -14,9 +14,10 @@ from flopwatch.errors import InputError
 from flopwatch.files import require_writable
 from flopwatch.pytest_plugin.ledger import TRACED, Ledger
 from flopwatch.pytest_plugin.repeats import Repeats
+from flopwatch.results.checkout import Origin
 from flopwatch.results.destination import Destination, prepare_destination
 from flopwatch.results.result import Result
-from flopwatch.results.run import Run, write_run
+from flopwatch.results.run import Run, stamp, write_run
 from flopwatch.results.table import Table, as_text, printable
 from flopwatch.results.tabulate import tabulate
 from flopwatch.results.units import counted
@@ -40,8 +41,8 @@ def _anchored(config: pytest.Config, given: Destination) -> str:
 
 
 class Ending:
-    def __init__(self, session: pytest.Session) -> None:
-        self._session, self._config = session, session.config
+    def __init__(self, session: pytest.Session, origin: Origin | None) -> None:
+        self._session, self._config, self._origin = session, session.config, origin
         self.ledgers: list[Ledger] = []
         self.tables: list[Table] = []
         self.notes: list[str] = []
@@ -57,6 +58,8 @@ class Ending:
             self._merge(repeats, failed)
         machines = (ledger.machine for ledger in self.ledgers)
         run = Run(self._results(), max(machines, key=lambda m: len(m["devices"]), default=None))
+        if self._origin:
+            stamp(run, self._origin)
         self.tables = _tables(self.ledgers, run.machine)
         if out := self._config.option.flopwatch_out:
             self._save(run, out)

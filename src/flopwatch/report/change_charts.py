@@ -52,7 +52,8 @@ def trend_charts(sources: Sequence[Source]) -> Iterator[Drawing]:
 
 
 def _tick(index: int, source: Source) -> str:
-    return "\n".join(filter(None, [str(index + 1), *source.when.split(), literal(source.commit)]))
+    commit = literal(source.commit).replace("-dirty", "\ndirty")
+    return "\n".join(filter(None, [str(index + 1), *source.when.split(), commit]))
 
 
 def _trend_lines(sources: Sequence[Source]) -> list[tuple[str, Line]]:

@@ -11,7 +11,7 @@ from flopwatch.results.cases import Case, by_case, case_labels
 from flopwatch.results.comparison_table import time_cell
 from flopwatch.results.differences import machine_differences, method_differences
 from flopwatch.results.result import Result
-from flopwatch.results.run import Run
+from flopwatch.results.run import Run, origin_of, stamp
 from flopwatch.results.table import Column, Table
 
 _MOST_COLUMNS = 12
@@ -107,7 +107,7 @@ def _combined(sources: list[Source]) -> Run:
                     newest[case] = replace(result, reason=f"on {host}, {result.reason}")
     last = sources[-1].run
     run = Run(newest.values(), last.machine | {"devices": [*_devices(sources).values()]})
-    run.created, run.commit, run.dirty = last.created, last.commit, last.dirty
+    stamp(run, origin_of(last))
     return run
 
 

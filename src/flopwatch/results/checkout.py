@@ -11,6 +11,10 @@ class Checkout(NamedTuple):
     dirty: bool | None = None
 
 
+Origin = tuple[str | None, Checkout]
+"""When a run began, and on which code."""
+
+
 def current_checkout() -> Checkout:
     commit = _git("rev-parse", "--verify", "--quiet", "HEAD")
     if not commit:

@@ -266,5 +266,9 @@ def _notes(pairs: list[tuple[Result, Result]], tolerance: float) -> Iterator[str
 
 def _commits(old: list[Run], new: list[Run]) -> Iterator[str]:
     for which, runs in (("old", old), ("new", new)):
-        if len(runs) > 1 and len(commits := {run.commit for run in runs} - {None}) > 1:
+        if len(runs) < 2:
+            continue
+        if len(commits := {run.commit for run in runs} - {None}) > 1:
             yield f"The {which} files count as repeats, but come from {len(commits)} commits."
+        elif {run.dirty for run in runs} >= {True, False}:
+            yield f"The {which} files count as repeats, but only some had uncommitted changes."

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from flopwatch.results import statistics
+from flopwatch.results.checkout import Origin
 
 if TYPE_CHECKING:
     from flopwatch.results.run import Run
@@ -77,6 +78,7 @@ class Result:
 
     def __post_init__(self) -> None:
         self.warnings = [Caution(warning) for warning in self.warnings]
+        self._origin: Origin | None = None  # that of the file which it was read from
 
     @property
     def ok(self) -> bool:

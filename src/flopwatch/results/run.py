@@ -12,7 +12,7 @@ from flopwatch.errors import FailedError
 from flopwatch.files import read_text, write_atomically
 from flopwatch.results import file
 from flopwatch.results.cases import is_lined_up
-from flopwatch.results.checkout import Checkout, current_checkout
+from flopwatch.results.checkout import Checkout, Origin, current_checkout
 from flopwatch.results.destination import Destination, prepare_destination, result_path
 from flopwatch.results.labels import short_labels
 from flopwatch.results.result import Result
@@ -37,6 +37,10 @@ class Run:
         self.created: str | None = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
         self.extra: dict[str, Any] = {}
         """Keys of a file that this version does not know. They are written back."""
+        origins = {result._origin for result in self.results}
+        if any(origins):  # results from files were not measured here and now
+            shared = origins.pop() if len(origins) == 1 else None
+            stamp(self, shared or (None, Checkout()))
 
     @cached_property
     def _checkout(self) -> Checkout:
@@ -129,6 +133,15 @@ def _work(result: Result) -> tuple[Any, ...]:
     return result.flops, result.bytes, race_title(result), None if told else result.key[-1]
 
 
+def origin_of(run: Run) -> Origin:
+    """Git is asked the first time that it is needed, and the run keeps the answer."""
+    return run.created, run._checkout
+
+
+def stamp(run: Run, origin: Origin) -> None:
+    run.created, run._checkout = origin
+
+
 def write_run(run: Run, destination: Destination) -> Path:
     """As `Run.save`, for a place that has been checked already."""
     path = result_path(destination, run.machine, cpu=any(r.device == "cpu" for r in run))
@@ -141,9 +154,10 @@ def load(path: str | os.PathLike[str]) -> Run:
     """Read a result file."""
     header, results = file.decode(read_text(Path(path), _LARGEST_FILE_MB), str(path))
     run = Run(results, header.pop("machine", None))
-    run.created, run.commit = header.pop("created", None), header.pop("commit", None)
-    run.dirty = header.pop("dirty", None)
+    checkout = Checkout(header.pop("commit", None), header.pop("dirty", None))
+    origin = header.pop("created", None), checkout
+    stamp(run, origin)
     run.extra = header
     for result in results:
-        result.machine = run.machine
+        result.machine, result._origin = run.machine, origin
     return run

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from flopwatch.errors import InputError
 from flopwatch.results.destination import Destination, result_path
 from flopwatch.results.result import Result
-from flopwatch.results.run import Run, write_run
+from flopwatch.results.run import Run, origin_of, write_run
 
 _QUICK_SAVE = 0.02
 
@@ -23,6 +23,7 @@ class Saver:
         self.run, self._results = run, results
         self.path = None if out is None else result_path(out, run.machine, cpu=cpu)
         self._due = 0.0
+        origin_of(run)  # now, since the checkout may change while the run is under way
 
     def offer(self) -> None:
         """A file that has grown slow to write is written less often, and a pipe only at the end."""
