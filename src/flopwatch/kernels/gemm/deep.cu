@@ -23,7 +23,7 @@ flopwatch_gemm_deep(const Schedule schedule, const __grid_constant__ Problem pro
     let_next_kernel_start();
 
     // Leave the fragments as they are.
-    multiply_one_tile<false>(schedule, problem, x_map, y_map, corner.x, corner.y, blockIdx.y, [&](const float* sums) {
+    multiply_one_tile<false>(schedule, problem, x_map, y_map, corner.x, corner.y, blockIdx.y, 0, [&](const float* sums) {
         float4* to = partials + slot(fragment, blockIdx.y, gridDim.y);
 #pragma unroll
         for (int i = 0; i < SUMS; i += 4, to += gridDim.y * 32) *to = make_float4(sums[i], sums[i + 1], sums[i + 2], sums[i + 3]);

@@ -9,10 +9,11 @@ constexpr int TILE_FRAGMENTS = COMPUTE_WARPS * FRAGMENTS;
 
 INLINE int warp_index() { return __shfl_sync(~0u, threadIdx.x / 32, 0); }
 
-// Each computing warp hands its sums to `finish`. If CLUSTERED, the peers' barriers are set up by then.
+// Each computing warp hands its sums to `finish`. If CLUSTERED, every peer has by then set up its
+// first spare barrier, to wait for its `incoming` bytes.
 template <bool CLUSTERED, class Finish>
 INLINE void multiply_one_tile(const Schedule& schedule, const Problem& problem, const TensorMap& x_map,
-                              const TensorMap& y_map, int p, int q, int part, Finish finish) {
+                              const TensorMap& y_map, int p, int q, int part, int incoming, Finish finish) {
     const int warp = warp_index(), first = part * schedule.steps;
     const int steps = min(schedule.steps, ceil_div(problem.k, TILE_K) - first);
     Ring ring(schedule.stages);
@@ -22,6 +23,10 @@ INLINE void multiply_one_tile(const Schedule& schedule, const Problem& problem, 
         prefetch_map(x_map), prefetch_map(y_map);
 #pragma unroll 1
         for (int stage = warp; stage < ring.stages; stage += WARPS) ring.init(stage);
+        if (CLUSTERED && warp == COMPUTE_WARPS) {
+            barrier_init(ring.spare_barrier(0), 1);
+            barrier_expect(ring.spare_barrier(0), incoming);
+        }
         publish_barriers();
     }
     __syncthreads();

@@ -52,15 +52,8 @@ flopwatch_gemm_split(const Schedule schedule, const __grid_constant__ Problem pr
     const int warp = warp_index();
     const int p = (P_FIRST ? blockIdx.y : blockIdx.z) * TILE_P, q = (P_FIRST ? blockIdx.z : blockIdx.y) * TILE_Q;
     const Ring ring(schedule.stages);
-
-    // Expect the fragments that the peers will send.
-    if (SPLITS > 1 && warp == COMPUTE_WARPS && elected()) {
-        const int owned = (TILE_FRAGMENTS - blockIdx.x + SPLITS - 1) / SPLITS;
-        barrier_init(ring.spare_barrier(0), 1);
-        barrier_expect(ring.spare_barrier(0), owned * (SPLITS - 1) * FRAGMENT_BYTES);
-    }
-
-    multiply_one_tile<(SPLITS > 1)>(schedule, problem, x_map, y_map, p, q, blockIdx.x, [&](const float* sums) {
+    const int owned = (TILE_FRAGMENTS - blockIdx.x + SPLITS - 1) / SPLITS, incoming = owned * (SPLITS - 1) * FRAGMENT_BYTES;
+    multiply_one_tile<(SPLITS > 1)>(schedule, problem, x_map, y_map, p, q, blockIdx.x, incoming, [&](const float* sums) {
         if (SPLITS > 1) add_up_and_store(problem, ring, warp, p + warp * 16, q, sums);
         else store_fragments<FRAGMENTS>(problem, p + warp * 16, q, sums);
     });
