@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from statistics import median
 
 from flopwatch.results.result import Result
-from flopwatch.results.statistics import NOISY, hull, mean_interval
+from flopwatch.results.statistics import NOISY, mean_interval
+from flopwatch.results.ticks import with_ticks
 from flopwatch.results.units import percent
 
 
@@ -32,7 +33,7 @@ def merge_repeats(repeats: Sequence[Result]) -> Result:
     merged = dataclasses.replace(
         typical,
         seconds=seconds,
-        interval=list(hull(mean_interval(medians), (seconds, seconds))),
+        interval=with_ticks(mean_interval(medians), seconds, typical.timer),
         samples=[sample for result in good for sample in result.samples],
         turns=[turn for result in good for turn in result.turns],
         repeats=medians,

@@ -9,6 +9,7 @@ from statistics import median
 from flopwatch.checking.bounds import Judgement
 from flopwatch.results.result import Result
 from flopwatch.results.statistics import summarize
+from flopwatch.results.ticks import with_ticks
 from flopwatch.runner.sites import Flush, Site
 from flopwatch.timing.cache import sets_to_rotate
 from flopwatch.timing.cupti import CuptiWatch
@@ -150,7 +151,8 @@ def _flushed(subjects: list[Subject], site: Site, plan: CachePlan) -> Iterator[l
 
 def _fill(result: Result, turns: Turns, watch: Stopwatch, wall: float | None) -> None:
     seconds, interval = summarize(turns)
-    result.seconds, result.interval, result.repeats = seconds, list(interval), [seconds]
+    result.seconds, result.repeats = seconds, [seconds]
+    result.interval = with_ticks(interval, seconds, watch.timer)
     result.samples = [value for turn in turns for value in turn]
     result.turns = [median(turn) for turn in turns]
     result.timer, result.wall_seconds = watch.timer, wall or seconds

@@ -1,0 +1,31 @@
+"""Equal readings of a clock that moves in steps do not make a time certain."""
+
+from types import SimpleNamespace
+
+import pytest
+
+from flopwatch import Result, Run
+from flopwatch.results.repeats import merge_repeats
+from flopwatch.runner.contest import _fill
+
+
+def steady(nanoseconds, timer="cupti"):
+    result = Result(name="f", contender=str(nanoseconds))
+    _fill(result, [[nanoseconds * 1e-9] * 5] * 8, SimpleNamespace(timer=timer), None)
+    return result
+
+
+@pytest.mark.parametrize(("timer", "reach"), [("cupti", 16), ("events", 16), ("host", 0)])
+def test_an_interval_covers_half_a_tick_each_way(timer, reach):
+    for result in (steady(2048, timer), merge_repeats([steady(2048, timer)] * 3)):
+        assert [end * 1e9 for end in result.interval] == pytest.approx([2048 - reach, 2048 + reach])
+
+
+def test_an_interval_stays_above_zero():
+    assert steady(4).interval[0] > 0
+
+
+def test_one_tick_does_not_win_a_race():
+    assert Run([steady(2016), steady(2048)]).verdict.tie
+    assert Run([steady(2016), steady(2080)]).verdict.winner == "2016"
+    assert Run([steady(2016, "host"), steady(2048, "host")]).verdict.winner == "2016"
