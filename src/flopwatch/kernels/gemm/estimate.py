@@ -86,7 +86,7 @@ def _hopper(kernel: Kernel, sms: int, room: Room, memory: float) -> dict[str, fl
         "alone": steps * tile * alone,  # no other warpgroup fills its gaps
         "issuing": steps * groups,  # narrow tiles cannot keep the tensor cores full
         "mean_issuing": blocks / sms * kernel.steps * groups * split,
-        "short_ring": steps * stage / kernel.most_stages,
+        "short_ring": steps * stage / kernel.most_stages,  # fitted to this, not to `stages`
         "straddling": steps * straddling,  # loads of lines that lie in two of the cache's
         "l2_latency": from_l2,
         "preparing": steps * (stage - x_kb) * kernel.y_whole,

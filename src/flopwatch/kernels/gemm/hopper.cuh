@@ -6,6 +6,9 @@ struct alignas(64) TensorMap {
     u64 opaque[16];
 };
 
+// The shuffle tells the compiler that all lanes agree.
+INLINE int warp_index() { return __shfl_sync(~0u, threadIdx.x / 32, 0); }
+
 // True in one lane of a converged warp. Unlike `lane == 0`, it tells the compiler so.
 INLINE bool elected() {
     u32 chosen;

@@ -7,8 +7,6 @@
 constexpr int WARPS = COMPUTE_WARPS + (REGISTERS ? 4 : 1);  // only a whole warpgroup can give up registers
 constexpr int TILE_FRAGMENTS = COMPUTE_WARPS * FRAGMENTS;
 
-INLINE int warp_index() { return __shfl_sync(~0u, threadIdx.x / 32, 0); }
-
 // Each computing warp hands its sums to `finish`. If CLUSTERED, every peer has by then set up its
 // first spare barrier, to wait for its `incoming` bytes.
 template <bool CLUSTERED, class Finish>

@@ -28,7 +28,7 @@ INLINE void for_each_tile(const Problem& problem, Visit visit) {
 extern "C" __global__ void __launch_bounds__(TILE_P * 2 + 128, 1)
 flopwatch_gemm_persistent(const Schedule schedule, const __grid_constant__ Problem problem,
                           const __grid_constant__ TensorMap x_map, const __grid_constant__ TensorMap y_map) {
-    const int warp = __shfl_sync(~0u, threadIdx.x / 32, 0);
+    const int warp = warp_index();
     Ring ring(schedule.stages);
     const u32 parked = ring.spare_barrier(0), written = ring.spare_barrier(1);
     [[maybe_unused]] u32 parity = 0;

@@ -10,7 +10,10 @@ SM_SHARED = 228 * 1024  # on Hopper; the driver keeps 1 KB of it for each block
 _BARRIERS = 1024
 _PACKING_BLOCKS = 11 * 1024  # room for two, or the multiplying blocks could not start beside them
 _MOST_STAGES = 32
-_FRESH_IN_FLIGHT, _LOADED_IN_FLIGHT = 6 * 2**20, 18 * 2**20  # fitted on an H100 and an H200
+# The ring of a block with one tile: the card's bytes in flight, and its stages. Fitted on an H100
+# and an H200.
+_FRESH_IN_FLIGHT, _LOADED_IN_FLIGHT = 6 * 2**20, 18 * 2**20
+_SHORTEST_RING, _LONGEST_RING = 5, 14
 _SLAB_ROWS = 64
 _FRAGMENT_BYTES = 512
 _MOST_REGISTERS = 248
@@ -252,7 +255,7 @@ class Kernel(NamedTuple):
         fresh = (product.x.rows + product.y.rows) * LINE * variant.splits
         loaded = math.prod(self.tiles) * variant.splits * self.stage_bytes
         enough = 2 + min(_FRESH_IN_FLIGHT // fresh, _LOADED_IN_FLIGHT // loaded)
-        return min(max(enough, 5), 14, self.most_stages)
+        return min(max(enough, _SHORTEST_RING), _LONGEST_RING, self.most_stages)
 
     @property
     def shared_bytes(self) -> int:
