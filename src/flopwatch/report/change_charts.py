@@ -52,8 +52,7 @@ def trend_charts(sources: Sequence[Source]) -> Iterator[Drawing]:
 
 
 def _tick(index: int, source: Source) -> str:
-    commit = literal(source.commit).replace("-dirty", "\ndirty")
-    return "\n".join(filter(None, [str(index + 1), *source.when.split(), commit]))
+    return "\n".join([str(index + 1), *source.when.split(), *map(literal, source.commit_words)])
 
 
 def _trend_lines(sources: Sequence[Source]) -> list[tuple[str, Line]]:

@@ -42,9 +42,14 @@ class Source:
         return f"{self.moment:%Y-%m-%d %H:%M}" if self.moment else ""
 
     @property
+    def commit_words(self) -> list[str]:
+        if not self.run.commit:
+            return []
+        return [self.run.commit[:7], "dirty"] if self.run.dirty else [self.run.commit[:7]]
+
+    @property
     def commit(self) -> str:
-        short = (self.run.commit or "")[:7]
-        return f"{short}-dirty" if short and self.run.dirty else short
+        return "-".join(self.commit_words)
 
 
 def oldest_first(sources: Sequence[Source]) -> list[Source]:

@@ -1,6 +1,7 @@
-"""The state of the git checkout that the working folder is in."""
+"""The state of a git checkout."""
 
 import subprocess
+from pathlib import Path
 from typing import NamedTuple
 
 
@@ -11,22 +12,28 @@ class Checkout(NamedTuple):
     dirty: bool | None = None
 
 
-Origin = tuple[str | None, Checkout]
-"""When a run began, and on which code."""
+class Origin(NamedTuple):
+    """When a run began, and on which code. A run reads its checkout only when that is needed."""
+
+    created: str | None = None
+    checkout: Checkout = Checkout()
 
 
 def current_checkout() -> Checkout:
-    commit = _git("rev-parse", "--verify", "--quiet", "HEAD")
-    if not commit:
-        return Checkout()
-    changes = _git("status", "--porcelain", "--untracked-files=no")
-    return Checkout(commit, None if changes is None else bool(changes))
+    commit = git("rev-parse", "--verify", "--quiet", "HEAD")
+    return Checkout(commit, is_dirty()) if commit else Checkout()
 
 
-def _git(*words: str) -> str | None:
+def is_dirty(folder: Path | None = None) -> bool | None:
+    changes = git("status", "--porcelain", "--untracked-files=no", folder=folder)
+    return None if changes is None else bool(changes)
+
+
+def git(*words: str, folder: Path | None = None) -> str | None:
+    """What git prints in `folder`, or in the working folder. None if it fails."""
     command = ["git", "--no-optional-locks", *words]  # a lock could fail the user's own command
     try:
-        done = subprocess.run(command, capture_output=True, timeout=5, check=True)
+        done = subprocess.run(command, cwd=folder, capture_output=True, timeout=30, check=True)
     except (OSError, subprocess.SubprocessError):
         return None
     return done.stdout.decode(errors="replace").strip()

@@ -40,7 +40,7 @@ class Run:
         origins = {result._origin for result in self.results}
         if any(origins):  # results from files were not measured here and now
             shared = origins.pop() if len(origins) == 1 else None
-            stamp(self, shared or (None, Checkout()))
+            stamp(self, shared or Origin())
 
     @cached_property
     def _checkout(self) -> Checkout:
@@ -135,7 +135,7 @@ def _work(result: Result) -> tuple[Any, ...]:
 
 def origin_of(run: Run) -> Origin:
     """Git is asked the first time that it is needed, and the run keeps the answer."""
-    return run.created, run._checkout
+    return Origin(run.created, run._checkout)
 
 
 def stamp(run: Run, origin: Origin) -> None:
@@ -155,7 +155,7 @@ def load(path: str | os.PathLike[str]) -> Run:
     header, results = file.decode(read_text(Path(path), _LARGEST_FILE_MB), str(path))
     run = Run(results, header.pop("machine", None))
     checkout = Checkout(header.pop("commit", None), header.pop("dirty", None))
-    origin = header.pop("created", None), checkout
+    origin = Origin(header.pop("created", None), checkout)
     stamp(run, origin)
     run.extra = header
     for result in results:

@@ -2,7 +2,6 @@
 
 import json
 import platform
-import subprocess
 from datetime import UTC, datetime
 from typing import Any
 
@@ -11,6 +10,7 @@ import pytest
 from flopwatch import __version__
 from flopwatch.devices.cpu import cpu
 from flopwatch.pytest_plugin.compat.record import Record
+from flopwatch.results.checkout import git, is_dirty
 from flopwatch.results.file import plain
 
 
@@ -50,30 +50,21 @@ class Document:
 
 
 def describe_commit(config: pytest.Config) -> dict[str, Any]:
-    def git(*words: str) -> str:
-        try:
-            return subprocess.run(
-                ["git", "--no-optional-locks", *words],
-                cwd=config.invocation_params.dir,
-                capture_output=True,
-                text=True,
-                errors="replace",
-                timeout=30,
-                check=True,
-            ).stdout.strip()
-        except (OSError, subprocess.SubprocessError):
-            return ""
+    folder = config.invocation_params.dir
 
-    head = git("log", "-1", "--no-show-signature", "--format=%H %cI %aI").split()
+    def ask(*words: str) -> str:
+        return git(*words, folder=folder) or ""
+
+    head = ask("log", "-1", "--no-show-signature", "--format=%H %cI %aI").split()
     commit, committed, authored = head or ("unversioned", None, None)
-    origin = git("config", "remote.origin.url").rstrip("/").replace(":", "/").rpartition("/")[2]
+    remote = ask("config", "remote.origin.url").rstrip("/").replace(":", "/").rpartition("/")[2]
     return {
         "id": commit,
         "time": committed,
         "author_time": authored,
-        "dirty": bool(git("status", "--porcelain", "--untracked-files=no")),
-        "project": origin.removesuffix(".git") or config.invocation_params.dir.name,
-        "branch": git("branch", "--show-current") or ("(detached head)" if head else "(unknown)"),
+        "dirty": bool(is_dirty(folder)),
+        "project": remote.removesuffix(".git") or folder.name,
+        "branch": ask("branch", "--show-current") or ("(detached head)" if head else "(unknown)"),
     }
 
 
