@@ -4,7 +4,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from flopwatch import Result, Run
+from flopwatch import Result, Run, compare
 from flopwatch.results.repeats import merge_repeats
 from flopwatch.runner.contest import _fill
 
@@ -29,3 +29,9 @@ def test_one_tick_does_not_win_a_race():
     assert Run([steady(2016), steady(2048)]).verdict.tie
     assert Run([steady(2016), steady(2080)]).verdict.winner == "2016"
     assert Run([steady(2016, "host"), steady(2048, "host")]).verdict.winner == "2016"
+
+
+def test_one_tick_is_no_regression():
+    old, one, three = (merge_repeats([steady(time)] * 5) for time in (1024, 1056, 1120))
+    assert compare(old, one, fail_above=0.02).passed
+    assert not compare(old, three, fail_above=0.02).passed

@@ -5,7 +5,8 @@ from statistics import NormalDist, fmean
 
 from flopwatch.results.repeats import process_medians
 from flopwatch.results.result import GPU_TIMERS, Result
-from flopwatch.results.statistics import Interval, hull, student_point
+from flopwatch.results.statistics import Interval, student_point
+from flopwatch.results.ticks import ratio_with_ticks
 
 RISK = 0.05
 """The chance that any interval of a comparison misses the truth."""
@@ -35,7 +36,8 @@ def time_change(old: Result, new: Result, cases: int) -> tuple[float, Interval]:
         reach = _reach(old, new, logs, risk, 0)
     middle = fmean(logs[1]) - fmean(logs[0])
     ratio = new.seconds / old.seconds
-    return ratio, hull((math.exp(middle - reach), math.exp(middle + reach)), (ratio, ratio))
+    interval = math.exp(middle - reach), math.exp(middle + reach)
+    return ratio, ratio_with_ticks(interval, ratio, old, new)
 
 
 def _reach(old: Result, new: Result, logs: list[list[float]], risk: float, least: int) -> float:

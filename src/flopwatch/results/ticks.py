@@ -1,16 +1,25 @@
 """A GPU's clock moves in steps, so samples that all agree still leave some doubt."""
 
-from flopwatch.results.result import GPU_TIMERS
+from flopwatch.results.result import GPU_TIMERS, Result
 from flopwatch.results.statistics import Interval, hull
 
 _GPU_TICK = 32e-9
 
 
-def tick_interval(seconds: float, timer: str | None) -> Interval:
+def _tick_interval(seconds: float, timer: str | None) -> Interval:
     """The true times that this timer's median would round to `seconds`."""
     reach = min(_GPU_TICK, seconds) / 2 if timer in GPU_TIMERS else 0
     return seconds - reach, seconds + reach
 
 
 def with_ticks(interval: Interval, seconds: float, timer: str | None) -> list[float]:
-    return list(hull(interval, tick_interval(seconds, timer)))
+    return list(hull(interval, _tick_interval(seconds, timer)))
+
+
+def ratio_with_ticks(interval: Interval, ratio: float, *results: Result) -> Interval:
+    """Widened by as much as the steps may have moved the ratio of these results' medians."""
+    doubt = 1.0
+    for result in results:
+        seconds = result.seconds or 1
+        doubt *= seconds / _tick_interval(seconds, result.timer)[0]
+    return hull(interval, (ratio / doubt, ratio * doubt))

@@ -5,7 +5,7 @@ from statistics import median
 
 from flopwatch.results.result import Result
 from flopwatch.results.statistics import Interval, hull, median_interval
-from flopwatch.results.ticks import tick_interval
+from flopwatch.results.ticks import ratio_with_ticks
 
 MARGIN = 1.01
 """A winner's whole interval lies beyond this ratio."""
@@ -53,19 +53,12 @@ def time_ratio(slow: Result, fast: Result) -> tuple[float, Interval]:
     if len(slow.turns) == len(fast.turns) > 1 and len(slow.repeats) == len(fast.repeats) <= 1:
         ratios = [a / b for a, b in zip(slow.turns, fast.turns, strict=True)]
         ratio = median(ratios)
-        doubt = _rounding(slow) * _rounding(fast)
-        return ratio, hull(median_interval(ratios), (ratio / doubt, ratio * doubt))
+        return ratio, ratio_with_ticks(median_interval(ratios), ratio, slow, fast)
     assert slow.seconds
     assert fast.seconds
     ratio = slow.seconds / fast.seconds
     a, b = slow.interval or [slow.seconds] * 2, fast.interval or [fast.seconds] * 2
     return ratio, hull((a[0] / b[1], a[1] / b[0]), (ratio, ratio))
-
-
-def _rounding(result: Result) -> float:
-    """The factor by which the timer's steps may have moved a median."""
-    seconds = result.seconds or 1
-    return seconds / tick_interval(seconds, result.timer)[0]
 
 
 def judge_race(results: Sequence[Result], labels: Sequence[str]) -> Verdict:
