@@ -56,15 +56,16 @@ def describe_commit(config: pytest.Config) -> dict[str, Any]:
         return git(*words, folder=folder) or ""
 
     head = ask("log", "-1", "--no-show-signature", "--format=%H %cI %aI").split()
-    commit, committed, authored = head or ("unversioned", None, None)
+    absent = "unknown" if not head and ask("rev-parse", "--git-dir") else "unversioned"
+    commit, committed, authored = head or (absent, None, None)
     remote = ask("config", "remote.origin.url").rstrip("/").replace(":", "/").rpartition("/")[2]
     return {
         "id": commit,
         "time": committed,
         "author_time": authored,
-        "dirty": bool(is_dirty(folder)),
+        "dirty": bool(head and is_dirty(folder)),
         "project": remote.removesuffix(".git") or folder.name,
-        "branch": ask("branch", "--show-current") or ("(detached head)" if head else "(unknown)"),
+        "branch": (ask("branch", "--show-current") or "(detached head)") if head else "(unknown)",
     }
 
 
