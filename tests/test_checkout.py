@@ -1,5 +1,7 @@
 """A result file tells which code it was measured on."""
 
+import dataclasses
+import json
 import subprocess
 import sys
 from pathlib import Path
@@ -65,6 +67,8 @@ def test_loaded_results_keep_their_files_origin_and_a_mixture_has_none(head):
     (old,) = flopwatch.load(first.save("old.json"))
     alone = flopwatch.load(old.save("alone.json"))
     assert (alone.created, alone.commit, alone.dirty) == (first.created, "abc", True)
+    renamed = flopwatch.load(dataclasses.replace(old, name="g").save("renamed.json"))
+    assert (renamed.created, renamed.commit) == (first.created, "abc")
     mixed = flopwatch.load(Run([old, Result(name="g", seconds=1.0)]).save("mixed.json"))
     assert (mixed.created, mixed.commit, mixed.dirty) == (None, None, None)
 
@@ -97,3 +101,21 @@ def test_repeats_of_clean_and_changed_code_get_a_note(head):
     Path("mine.py").write_text("two")
     saved("runs/3.json")
     assert "only some had uncommitted changes" in str(flopwatch.compare("runs", "runs"))
+
+
+def test_commit_info_before_the_first_commit_is_pytest_benchmarks(tmp_path, monkeypatch):
+    pytest.importorskip("pytest_benchmark")
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.delenv("PYTEST_XDIST_WORKER", raising=False)  # or pytest-benchmark times nothing
+    Path("test_it.py").write_text("def test_it(benchmark): benchmark.pedantic(int)")
+    git("init")
+    git("add", ".")
+
+    def commit_info(*words):
+        command = [sys.executable, "-m", "pytest", "--benchmark-json=it.json", *words]
+        subprocess.run(command, check=True)
+        return json.loads(Path("it.json").read_text())["commit_info"]
+
+    theirs = commit_info()
+    del theirs["error"]
+    assert commit_info("--flopwatch") == theirs

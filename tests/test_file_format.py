@@ -67,7 +67,8 @@ def test_stored_files_fit_the_schema_and_survive_saving(path, tmp_path):
 
 def test_the_schema_and_the_manual_cover_every_field():
     jsonschema.Draft202012Validator.check_schema(result_schema())
-    fields = {field.name for field in dataclasses.fields(Result)} - {"extra", "machine", "config"}
+    fields = {field.name for field in dataclasses.fields(Result)}
+    fields -= {"extra", "machine", "config", "_origin"}
     assert fields <= result_schema()["$defs"]["result"]["properties"].keys()
     manual = (DATA.parents[1] / "docs/results.md").read_text()
     assert not {name for name in fields if f"`{name}`" not in manual}

@@ -17,6 +17,7 @@ class Origin(NamedTuple):
 
     created: str | None = None
     checkout: Checkout = Checkout()
+    unfinished: bool = False
 
 
 def current_checkout() -> Checkout:

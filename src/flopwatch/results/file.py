@@ -14,7 +14,7 @@ from flopwatch.results.schema import DamageError, result_check
 
 FORMAT = 1
 _DEEPEST = 50
-_NOT_STORED = {"extra", "machine", "config"}
+_NOT_STORED = {"extra", "machine", "config", "_origin"}
 _STORED = tuple(f.name for f in dataclasses.fields(Result) if f.name not in _NOT_STORED)
 
 
@@ -62,16 +62,26 @@ def decode(text: str, place: str) -> tuple[dict[str, Any], list[Result]]:
         cause = f"not JSON, or cut short ({error})" if text.strip() else "it is empty"
         raise InputError(f"{place}: {cause}; write it again.") from None
     try:
-        header = _as_format_1(content, place)
-        result_check()(header)
-        del header["format"]
-        results = [_result(row, index) for index, row in enumerate(header.pop("results"))]
-        _require_shallow(header, "")
+        header, results = _checked(_as_format_1(content, place))
     except DamageError as damage:
         raise InputError(f"{place}: {damage}; correct the file, or write it again.") from None
     if machine := header.get("machine"):
         devices = machine.get("devices") or ()
         machine["devices"] = [{"name": d} if isinstance(d, str) else d for d in devices]
+    return header, results
+
+
+@collector_paused()
+def require_loadable(content: bytes) -> None:
+    """Raise `DamageError` if `decode` would refuse what `encode` has made."""
+    _checked(json.loads(content))
+
+
+def _checked(header: dict[str, Any]) -> tuple[dict[str, Any], list[Result]]:
+    result_check()(header)
+    del header["format"]
+    results = [_result(row, index) for index, row in enumerate(header.pop("results"))]
+    _require_shallow(header, "")
     return header, results
 
 

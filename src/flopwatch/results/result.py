@@ -75,10 +75,11 @@ class Result:
     """Where it was measured. A file stores this once, for the run."""
     config: dict[str, Any] | None = field(default=None, compare=False)
     """From `tune`: the configuration with its very values. A file has only `params`."""
+    _origin: Origin | None = field(default=None, compare=False)
+    """That of the file which it was read from. As a field, it survives `dataclasses.replace`."""
 
     def __post_init__(self) -> None:
         self.warnings = [Caution(warning) for warning in self.warnings]
-        self._origin: Origin | None = None  # that of the file which it was read from
 
     @property
     def ok(self) -> bool:

@@ -8,14 +8,16 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from flopwatch.errors import FailedError
+from flopwatch.errors import FailedError, InputError
 from flopwatch.files import read_text, write_atomically
 from flopwatch.results import file
 from flopwatch.results.cases import is_lined_up
 from flopwatch.results.checkout import Checkout, Origin, current_checkout
 from flopwatch.results.destination import Destination, prepare_destination, result_path
 from flopwatch.results.labels import short_labels
+from flopwatch.results.machines import shared_machine
 from flopwatch.results.result import Result
+from flopwatch.results.schema import DamageError
 from flopwatch.results.table import as_html, as_text
 from flopwatch.results.tabulate import tabulate
 from flopwatch.results.verdict import Verdict, judge_race, race_title
@@ -30,17 +32,14 @@ class Run:
         self, results: Iterable[Result] = (), machine: dict[str, Any] | None = None
     ) -> None:
         self.results = list(results)
-        known = (result.machine for result in self.results if result.machine)
-        self.machine: dict[str, Any] = machine or next(
-            known, {"host": None, "devices": [], "libraries": {}}
-        )
+        self.machine: dict[str, Any] = machine or shared_machine(self.results)
         self.created: str | None = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
         self.extra: dict[str, Any] = {}
         """Keys of a file that this version does not know. They are written back."""
         origins = {result._origin for result in self.results}
         if any(origins):  # results from files were not measured here and now
-            shared = origins.pop() if len(origins) == 1 else None
-            stamp(self, shared or Origin())
+            mixed = Origin(unfinished=any(origin and origin.unfinished for origin in origins))
+            stamp(self, (len(origins) == 1 and origins.pop()) or mixed)
 
     @cached_property
     def _checkout(self) -> Checkout:
@@ -115,7 +114,10 @@ class Run:
         A folder, or a name that ends in a slash, gets a new file.
         """
         prepare_destination(path, "save")
-        return write_run(self, path)
+        try:
+            return write_run(self, path, checked=True)
+        except DamageError as damage:
+            raise InputError(f"save: {damage}, so the file would not load; correct it.") from None
 
     def __repr__(self) -> str:
         width = shutil.get_terminal_size((100, 24)).columns
@@ -135,18 +137,23 @@ def _work(result: Result) -> tuple[Any, ...]:
 
 def origin_of(run: Run) -> Origin:
     """Git is asked the first time that it is needed, and the run keeps the answer."""
-    return Origin(run.created, run._checkout)
+    return Origin(run.created, run._checkout, bool(run.extra.get("unfinished")))
 
 
 def stamp(run: Run, origin: Origin) -> None:
-    run.created, run._checkout = origin
+    run.created, run._checkout = origin.created, origin.checkout
+    if origin.unfinished:
+        run.extra["unfinished"] = True
 
 
-def write_run(run: Run, destination: Destination) -> Path:
-    """As `Run.save`, for a place that has been checked already."""
+def write_run(run: Run, destination: Destination, *, checked: bool = False) -> Path:
+    """As `Run.save`, for a place that is ready. A user's own values need to be `checked`."""
     path = result_path(destination, run.machine, cpu=any(r.device == "cpu" for r in run))
     header = {"created": run.created, "commit": run.commit, "dirty": run.dirty}
-    write_atomically(path, file.encode(header | {"machine": run.machine} | run.extra, run.results))
+    content = file.encode(header | {"machine": run.machine} | run.extra, run.results)
+    if checked:
+        file.require_loadable(content)
+    write_atomically(path, content)
     return path
 
 
@@ -154,10 +161,10 @@ def load(path: str | os.PathLike[str]) -> Run:
     """Read a result file."""
     header, results = file.decode(read_text(Path(path), _LARGEST_FILE_MB), str(path))
     run = Run(results, header.pop("machine", None))
-    checkout = Checkout(header.pop("commit", None), header.pop("dirty", None))
-    origin = Origin(header.pop("created", None), checkout)
-    stamp(run, origin)
+    run.created = header.pop("created", None)
+    run._checkout = Checkout(header.pop("commit", None), header.pop("dirty", None))
     run.extra = header
+    origin = origin_of(run)
     for result in results:
         result.machine, result._origin = run.machine, origin
     return run
