@@ -35,3 +35,10 @@ def test_one_tick_is_no_regression():
     old, one, three = (merge_repeats([steady(time)] * 5) for time in (1024, 1056, 1120))
     assert compare(old, one, fail_above=0.02).passed
     assert not compare(old, three, fail_above=0.02).passed
+
+
+@pytest.mark.parametrize(("time", "verdict"), [(512, "inconclusive"), (1024, "same")])
+def test_a_gate_finer_than_a_tick_says_so(time, verdict):
+    result = merge_repeats([steady(time)] * 10)
+    (case,) = compare(result, result, fail_above=0.05)
+    assert (case.verdict, "too brief" in case.remark) == (verdict, verdict == "inconclusive")

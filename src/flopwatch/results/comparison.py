@@ -18,6 +18,7 @@ from flopwatch.results.result import Result
 from flopwatch.results.run import Run
 from flopwatch.results.statistics import Interval
 from flopwatch.results.table import as_html, as_text, printable
+from flopwatch.results.ticks import tick_doubt
 from flopwatch.results.verdict import MARGIN
 
 Side = Run | Result | str | os.PathLike[str]
@@ -218,12 +219,14 @@ def _change(
     else:
         verdict = "same" if 1 / (1 + tolerance) <= low and high <= 1 + tolerance else "inconclusive"
     ways = {"backend": (old.backend, new.backend), "cache": (old.cache, new.cache)}
-    remark = "; ".join(
+    remarks = [
         f"the {what} was {then}, and is now {now}"
         for what, (then, now) in ways.items()
         if then and now and then != now
-    )
-    return Change(label, old, new, verdict, ratio, (low, high), remark)
+    ]
+    if verdict == "inconclusive" and tick_doubt(old, new) > 1 + tolerance:
+        remarks.append("too brief for the GPU's clock, so repeats cannot help; time more work")
+    return Change(label, old, new, verdict, ratio, (low, high), "; ".join(remarks))
 
 
 def _fails(case: Change, tolerance: float, also: set[str]) -> bool:

@@ -16,10 +16,15 @@ def with_ticks(interval: Interval, seconds: float, timer: str | None) -> list[fl
     return list(hull(interval, _tick_interval(seconds, timer)))
 
 
-def ratio_with_ticks(interval: Interval, ratio: float, *results: Result) -> Interval:
-    """Widened by as much as the steps may have moved the ratio of these results' medians."""
+def tick_doubt(*results: Result) -> float:
+    """The factor by which the steps may have moved the ratio of these results' medians."""
     doubt = 1.0
     for result in results:
         seconds = result.seconds or 1
         doubt *= seconds / _tick_interval(seconds, result.timer)[0]
+    return doubt
+
+
+def ratio_with_ticks(interval: Interval, ratio: float, *results: Result) -> Interval:
+    doubt = tick_doubt(*results)
     return hull(interval, (ratio / doubt, ratio * doubt))
