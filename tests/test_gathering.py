@@ -20,7 +20,7 @@ def test_one_cards_results_are_not_credited_to_another():
     both = [*flopwatch.load(DATA / "h100-gemm.json"), *flopwatch.load(DATA / "h200-mixed.json")]
     with pytest.raises(InputError, match=r"cuda:0 is NVIDIA H100.* NVIDIA H200.*save them apart"):
         Run(both)
-    with pytest.raises(InputError, match="H100 a in one result and H100 b"):
+    with pytest.raises(InputError, match="is a in one result and b"):
         Run([on("cuda:0", "x", H100), on("cuda:0", "x", H100 | {"uuid": "b"})])
 
 
@@ -59,3 +59,17 @@ def test_what_would_not_load_replaces_no_file(tmp_path, fields, words):
     with pytest.raises(InputError, match=words):
         Result(name="bad", **fields).save(path)
     assert flopwatch.load(path)[0].name == "good"
+
+
+def test_alike_devices_of_two_hosts_keep_only_what_they_share():
+    run = Run([on("cpu", "x", CPU | {"cores": 64}), on("cpu", "y", CPU | {"cores": 2})])
+    assert run.machine["devices"] == [CPU]
+    for unknown in (on("cuda:0", "y"), on("cuda:0", "y", {"device": "cuda:0", "name": None})):
+        assert "H100" not in str(Run([on("cuda:0", "x", H100), unknown]).machine)
+
+
+def test_an_objection_outlasts_gathering():
+    rejected = on("cpu", "x", CPU)
+    rejected.machine["objections"] = ["Expected 8 GPUs, found 0."]
+    run = Run([on("cpu", "x", CPU), rejected])
+    assert run.machine["objections"] == ["Expected 8 GPUs, found 0."]

@@ -1,48 +1,51 @@
 """One `machine` block for results that were gathered from several runs."""
 
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from flopwatch.errors import InputError
+from flopwatch.results.acceptance import unmet_expectations
+from flopwatch.results.labels import device_facts
 from flopwatch.results.result import Result
 
 Block = dict[str, Any]
+_IDENTITY = ("name", "uuid")
 
 
 def shared_machine(results: Sequence[Result]) -> Block:
-    """What holds for all of them, and the device that each ran on."""
+    """What holds for all of them, the devices that they ran on, and every objection."""
     machines = [*{id(r.machine): r.machine for r in results if r.machine}.values()]
     if not machines:
         return {"host": None, "devices": [], "libraries": {}}
     if all(machine == machines[0] for machine in machines):
         return machines[0]
-    common = {"host": None} | _agreed(machines)
-    libraries = _agreed([machine.get("libraries") or {} for machine in machines])
-    idle = {} if common["host"] is None else _devices(machines[0])
-    return common | {"libraries": libraries, "devices": [*(idle | _used(results)).values()]}
+    shared = {"host": None} | _agreed(machines)
+    shared["libraries"] = _agreed([machine.get("libraries") or {} for machine in machines])
+    shared["devices"] = [*_devices(results, one_host=shared["host"] is not None)]
+    if found := [each for machine in machines for each in unmet_expectations(machine)]:
+        shared["objections"] = [*dict.fromkeys(found)]
+    return shared
 
 
 def _agreed(blocks: Sequence[Block]) -> Block:
     return {k: v for k, v in blocks[0].items() if all(block.get(k) == v for block in blocks)}
 
 
-def _devices(machine: Block | None) -> dict[str, Block]:
-    return {device.get("device"): device for device in (machine or {}).get("devices") or ()}
-
-
-def _used(results: Sequence[Result]) -> dict[str, Block]:
-    used: dict[str, Block] = {}
+def _devices(results: Sequence[Result], *, one_host: bool) -> Iterator[Block]:
+    entries: dict[str, list[Block]] = defaultdict(list)
     for result in results:
-        if own := _devices(result.machine).get(result.device):
-            first = used.setdefault(result.device, own)
-            if _title(first) != _title(own):
+        if result.machine:
+            entries[result.device].append(device_facts(result.device, result.machine))
+    if one_host:  # its CPU is the same even if nothing ran on it
+        entries.setdefault("cpu", [device_facts("cpu", r.machine) for r in results if r.machine])
+    for device, own in entries.items():
+        for key in _IDENTITY:
+            if len(seen := [*dict.fromkeys(str(each[key]) for each in own if each.get(key))]) > 1:
                 raise InputError(
-                    f"{result.device} is {_title(first)} in one result and {_title(own)} in "
-                    "another, and a run has one machine; save them apart, and give both files "
-                    "to `flopwatch report` or `flopwatch compare`."
+                    f"{device} is {seen[0]} in one result and {seen[1]} in another, and a run has "
+                    "one machine; save them apart, and give both files to `flopwatch report` or "
+                    "`flopwatch compare`."
                 )
-    return used
-
-
-def _title(device: Block) -> str:
-    return " ".join(str(device[key]) for key in ("name", "uuid") if device.get(key))
+        if facts := own[0] if one_host and all(own) else _agreed(own):
+            yield facts
