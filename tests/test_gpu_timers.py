@@ -147,6 +147,28 @@ def test_sustained_rate_and_energy(gpu, seconds, power):
     assert held["energy_per_call"] == (pytest.approx(1.0, rel=0.02) if seconds > 2 else None)
 
 
+def test_a_stall_at_the_end_of_the_first_half_leaves_the_second_whole(gpu):
+    from flopwatch.devices.nvml import Reading
+
+    stalls = iter([4 * 10**8])
+
+    class Sensor:
+        processes, energy = staticmethod(lambda: 1), staticmethod(lambda: 1 + 500 * gpu.now())
+
+        @staticmethod
+        def read():
+            gpu.host += next(stalls, 0) if gpu.now() > 0.95 else 0
+            return Reading()
+
+    subject = Subject([lambda: gpu.launch(2 * 10**6)])
+    watch = CuptiWatch(subject, gpu, 1e-3, gpu, now=gpu.now)
+    held = sustain(
+        subject, watch, 2.2, drain=gpu.drain, sensor=Sensor, alive=lambda: None, now=gpu.now
+    )
+    assert held["energy_per_call"] == pytest.approx(1.0, rel=0.02)
+    assert held["duration"] > 2.4
+
+
 def test_kernel_names_are_made_readable():
     symbol = "_ZN2at6native12_GLOBAL__N_17softmaxILi4EfEEvPT0_"
     assert demangled(symbol) == "at::native::softmax<4, float>(float*)"

@@ -61,7 +61,7 @@ def sustain(
         load_until(start + seconds / 2)
         samples.clear()
         calls, halfway, energy_before = 0, now(), sensor and sensor.energy()
-        load_until(start + seconds)
+        load_until(halfway + seconds / 2)  # whole, even if a stall made the first half late
         window, energy_after = now() - halfway, sensor and sensor.energy()
     finally:
         subject.calls = original
