@@ -1,7 +1,11 @@
 """The GPU stopwatches' logic, against a scripted GPU."""
 
+import contextlib
+import types
+
 import pytest
 
+from flopwatch.devices.nvml import Reading
 from flopwatch.errors import FlopwatchError, UnavailableError
 from flopwatch.results.result import Result
 from flopwatch.timing.cupti import GATE_KERNEL, Activity, CuptiWatch, Tracer
@@ -21,6 +25,7 @@ class Gpu:
     def __init__(self):
         self.host, self.queue, self.records = 1, [], []
         self.deadline, self.expired, self.ends = None, False, {}
+        self.tracing, self.ns_per_record, self.busy = True, 0, 0
 
     def now(self):
         return self.host * 1e-9
@@ -44,7 +49,9 @@ class Gpu:
         for queued, length, stream, name in self.queue:
             start = max(queued, self.opened if self.deadline else 0, self.ends.get(stream, 0))
             self.ends[stream] = start + length
-            self.records.append(Activity(start, start + length, name))
+            self.busy += length
+            if self.tracing:
+                self.records.append(Activity(start, start + length, name))
         self.queue, self.host = [], max([self.host, *self.ends.values()]) + 1
 
     def gave_up(self):
@@ -52,7 +59,14 @@ class Gpu:
 
     def collect(self):
         found, self.records = sorted(self.records), []
+        self.host += self.ns_per_record * len(found)
         return found
+
+    @contextlib.contextmanager
+    def paused(self):
+        self.tracing = False
+        yield
+        self.tracing, self.host = True, self.host + 5 * 10**6
 
     def mark_end(self):
         pass
@@ -132,7 +146,6 @@ def test_the_clock_is_checked_against_kernels_of_known_length(ticks_per_ns):
 @pytest.mark.parametrize(("seconds", "power"), [(4, pytest.approx(500)), (0.5, None)])
 def test_sustained_rate_and_energy(gpu, seconds, power):
     """ml-energy/zeus#45: a short window gives no energy figure."""
-    from flopwatch.devices.nvml import Reading
 
     class Sensor:
         read, processes = staticmethod(Reading), staticmethod(lambda: 1)
@@ -148,8 +161,6 @@ def test_sustained_rate_and_energy(gpu, seconds, power):
 
 
 def test_a_stall_at_the_end_of_the_first_half_leaves_the_second_whole(gpu):
-    from flopwatch.devices.nvml import Reading
-
     stalls = iter([4 * 10**8])
 
     class Sensor:
@@ -167,6 +178,22 @@ def test_a_stall_at_the_end_of_the_first_half_leaves_the_second_whole(gpu):
     )
     assert held["energy_per_call"] == pytest.approx(1.0, rel=0.02)
     assert held["duration"] > 2.4
+
+
+@pytest.mark.parametrize("length", [40_000, 200_000, 5 * 10**6])
+def test_reading_records_does_not_rest_a_gpu_that_is_under_sustained_load(gpu, length):
+    gpu.ns_per_record = 100_000
+    sensor = types.SimpleNamespace(
+        read=Reading, processes=lambda: 1, energy=lambda: 1 + 500 * gpu.busy * 1e-9
+    )
+    subject = Subject([lambda: gpu.launch(length)])
+    watch = CuptiWatch(subject, gpu, 1e-2, gpu, now=gpu.now)
+    options = {"drain": gpu.drain, "sensor": sensor, "alive": lambda: None, "now": gpu.now}
+    held = sustain(subject, watch, 10, untraced=watch.untraced, **options)
+    assert 0.94 * 500 < held["power"] <= 500
+    assert held["seconds"] == pytest.approx(length * 1e-9)
+    assert held["energy_per_call"] == pytest.approx(500 * length * 1e-9)
+    assert held["duration"] < 10.3
 
 
 def test_kernel_names_are_made_readable():

@@ -9,6 +9,7 @@ import pytest
 
 import flopwatch
 from flopwatch.devices.gpu import gpu
+from flopwatch.timing.cupti import tracing
 
 torch = pytest.importorskip("torch")
 pytestmark = pytest.mark.gpu
@@ -53,6 +54,18 @@ def test_a_result_carries_its_cards_telemetry_and_limit(x):
         "share": pytest.approx(result.rate / gpu(0).bandwidth),
     }
     assert result.wall_seconds != result.seconds
+
+
+def test_a_paused_tracer_records_nothing_and_then_goes_on(x):
+    pytest.importorskip("cupti")
+    with tracing() as tracer:
+        for _ in range(3):
+            with tracer.paused():
+                x.clone().neg_().sum().item()
+            x.neg_()
+            torch.cuda.synchronize()
+            (record,) = tracer.collect()
+            assert "neg" in record.name
 
 
 def test_kernels_and_copies_on_every_stream_are_counted(x):

@@ -103,6 +103,8 @@ def time_entries(
             _fill(entry.result, sampled[index], watches[index], watched[index][1])
             if sustain_for:
                 before_turn(index)
+                own = watched[index][0]  # it traces even if the entry brings a stopwatch
+                untraced = own.untraced if isinstance(own, CuptiWatch) else contextlib.nullcontext
                 entry.result.sustained = sustain(
                     subjects[index],
                     watches[index],
@@ -110,6 +112,7 @@ def time_entries(
                     drain=site.drain,
                     sensor=site.sensor,
                     alive=lambda entry=entry: on_turn(entry),  # type: ignore[misc]
+                    untraced=untraced,
                 )
 
     for entry, watch, own_limits in zip(entries, watches, limits, strict=True):

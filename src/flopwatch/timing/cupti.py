@@ -31,6 +31,9 @@ class Records(Protocol):
     def collect(self) -> list[Activity]:
         """What has ended since the last call, in order of start."""
 
+    def paused(self) -> contextlib.AbstractContextManager[None]:
+        """Record nothing meanwhile."""
+
 
 class Tracer:
     tick = 1e-9
@@ -50,6 +53,14 @@ class Tracer:
         self._cupti.activity_flush_all(1)
         found, self._activities = self._activities, []
         return sorted(found)
+
+    @contextlib.contextmanager
+    def paused(self) -> Iterator[None]:
+        for kind in _KINDS:
+            self._cupti.activity_disable(self._cupti.ActivityKind[kind])
+        yield  # an error ends the measurement, and resuming on a broken GPU could hide it
+        for kind in _KINDS:
+            self._cupti.activity_enable(self._cupti.ActivityKind[kind])
 
     def calibrate(self, spin: Callable[[float], None]) -> None:
         """Check the clock against `spin`, which runs a kernel of a given length and waits.
@@ -135,6 +146,10 @@ class CuptiWatch(GatedWatch):
         self._is_call: list[bool] = []  # for each gate since the last reading
         self._empty_turns = 0
         self.kernel_ticks: Counter[str] = Counter()
+
+    def untraced(self) -> contextlib.AbstractContextManager[None]:
+        """For many calls between turns, whose records would take long to read."""
+        return self._records.paused()
 
     def _untimed(self) -> None:
         self._gate.close(0)

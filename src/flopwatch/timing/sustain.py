@@ -1,5 +1,6 @@
 """Holding a case under load, to see the rate that heat and power allow for good."""
 
+import contextlib
 import time
 from collections.abc import Callable
 from statistics import median
@@ -9,7 +10,19 @@ from flopwatch.timing.subject import Clock, Stopwatch, Subject
 from flopwatch.timing.telemetry import Recorder, Source
 
 _STRETCH = 0.1
+_LOAD_PER_BREAK = 20
 _SHORTEST_ENERGY_WINDOW = 1.0  # NVML's counter moves in steps of up to 0.1 s
+
+
+class _Tally:
+    calls = 0
+
+    def counting(self, call: Callable[[], object]) -> Callable[[], object]:
+        def counted() -> object:
+            self.calls += 1
+            return call()
+
+        return counted
 
 
 def sustain(
@@ -20,47 +33,52 @@ def sustain(
     drain: Callable[[], None],
     sensor: Source | None,
     alive: Callable[[], None],
+    untraced: Callable[[], contextlib.AbstractContextManager[None]] = contextlib.nullcontext,
     now: Clock = time.perf_counter,
 ) -> dict[str, Any]:
-    """Call back to back, with a short timed turn after each stretch. The second half counts."""
+    """Call back to back, with a short timed turn after each stretch. The second half counts.
+
+    The device rests while a timer reads its records. So a stretch runs `untraced`, and lasts
+    long enough for the breaks to be a twentieth of the time.
+    """
     recorder = sensor and Recorder(sensor, _STRETCH, now)
     start = now()
     samples: list[float] = []
-    calls = 0
+    tally, stretch = _Tally(), _STRETCH
     original = subject.calls
 
-    def counting(call: Callable[[], object]) -> Callable[[], object]:
-        def counted() -> object:
-            nonlocal calls
-            calls += 1
-            return call()
-
-        return counted
+    def run_batch() -> float:
+        began, value = now(), None
+        alive()
+        for _ in range(batch):
+            value = subject.calls[next(subject.order)]()
+        if subject.wait:
+            subject.wait(value)
+        drain()
+        if recorder:
+            recorder.offer()
+        return now() - began
 
     def load_until(end: float) -> None:
+        nonlocal stretch
         while True:
-            alive()
-            stretch_end = min(now() + _STRETCH, end)
-            while now() < stretch_end:
-                value = None
-                for _ in range(batch):
-                    value = subject.calls[next(subject.order)]()
-                if subject.wait:
-                    subject.wait(value)
-                drain()
+            began, loaded = now(), 0.0
+            with untraced():
+                while loaded < stretch and now() < end:
+                    loaded += run_batch()
+            loaded += run_batch()  # so that the turn follows load, and not tracing's restart
             samples.extend(watch.take(watch.turn))
-            if recorder:
-                recorder.offer()
+            stretch = max(_STRETCH, _LOAD_PER_BREAK * (now() - began - loaded))
             if now() >= end:
                 return
 
     batch = max(1, min(500, int(0.02 / median(watch.take(watch.turn)))))
     if sensor:  # a GPU's timers do not see the counting
-        subject.calls = [counting(call) for call in original]
+        subject.calls = [tally.counting(call) for call in original]
     try:
         load_until(start + seconds / 2)
         samples.clear()
-        calls, halfway, energy_before = 0, now(), sensor and sensor.energy()
+        tally.calls, halfway, energy_before = 0, now(), sensor and sensor.energy()
         load_until(halfway + seconds / 2)  # whole, even if a stall made the first half late
         window, energy_after = now() - halfway, sensor and sensor.energy()
     finally:
@@ -73,6 +91,6 @@ def sustain(
         "duration": now() - start,
         "seconds": median(samples),
         "power": joules and joules / window,
-        "energy_per_call": joules and joules / calls,
+        "energy_per_call": joules and joules / tally.calls,
         "telemetry": recorder and recorder.finish(),
     }
