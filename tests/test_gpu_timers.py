@@ -10,6 +10,7 @@ from flopwatch.errors import FlopwatchError, UnavailableError
 from flopwatch.results.result import Result
 from flopwatch.timing.cupti import GATE_KERNEL, Activity, CuptiWatch, Tracer
 from flopwatch.timing.events import EventWatch
+from flopwatch.timing.host import BatchWatch
 from flopwatch.timing.subject import Subject
 from flopwatch.timing.sustain import sustain
 from flopwatch.timing.symbols import demangled
@@ -203,3 +204,22 @@ def test_kernel_names_are_made_readable():
     kernels = [{"name": demangled(symbol), "share": 0.5}, {"name": "x" * 99, "share": 0.5}]
     shown = str(Result(name="mine", seconds=1.0, kernels=kernels))
     assert f"Kernels of mine: softmax<4, float>(float*) 50%, {'x' * 57}... 50%." in shown
+
+
+@pytest.mark.parametrize("length", [1e-5, 0.005, 0.8])
+def test_the_calls_of_a_hosts_loop_count_towards_energy(length):
+    clock = types.SimpleNamespace(seconds=0.0)
+
+    def loop(count=1):
+        clock.seconds += count * length
+        return count * length
+
+    def now():
+        return clock.seconds
+
+    sensor = types.SimpleNamespace(
+        read=Reading, processes=lambda: 1, energy=lambda: 1 + 100 * now()
+    )
+    options = {"drain": lambda: None, "sensor": sensor, "alive": lambda: None, "now": now}
+    held = sustain(Subject([loop]), BatchWatch(loop, now=now), 2.2, **options)
+    assert held["energy_per_call"] == pytest.approx(100 * length)

@@ -38,20 +38,26 @@ class BatchWatch:
         self._step = clock_step()
         self._latest: float | None = None
         self.batch = 1
+        self.calls = 0
+        """How many it has made, timed or not."""
 
     @property
     def uncertainty(self) -> float:
         return self._step / self.batch
 
+    def _run_batch(self) -> float:
+        self.calls += self.batch
+        return self._run(self.batch)
+
     def take(self, seconds: float) -> list[float]:
         with collector_paused():
             # A rival may have run since: wake the threads and refill the caches first.
             if self._latest is not None and self._latest < _LEAD_IN_BELOW:
-                self._run(self.batch)
+                self._run_batch()
             end = self._now() + seconds
             samples: list[float] = []
             while not samples or self._now() < end:
-                elapsed = max(self._run(self.batch), self._step)
+                elapsed = max(self._run_batch(), self._step)
                 if elapsed < _BATCH_SECONDS / 2 and self.batch < self._largest:
                     wanted = round(self.batch * _BATCH_SECONDS / elapsed)
                     self.batch = min(wanted, 16 * self.batch, self._largest)

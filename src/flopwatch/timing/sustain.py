@@ -6,6 +6,7 @@ from collections.abc import Callable
 from statistics import median
 from typing import Any
 
+from flopwatch.timing.host import BatchWatch
 from flopwatch.timing.subject import Clock, Stopwatch, Subject
 from flopwatch.timing.telemetry import Recorder, Source
 
@@ -47,6 +48,10 @@ def sustain(
     tally, stretch = _Tally(), _STRETCH
     original = subject.calls
 
+    def calls_so_far() -> int:
+        """A host's stopwatch has a loop of its own, which the tally does not see."""
+        return tally.calls + (watch.calls if isinstance(watch, BatchWatch) else 0)
+
     def run_batch() -> float:
         began, value = now(), None
         alive()
@@ -78,7 +83,7 @@ def sustain(
     try:
         load_until(start + seconds / 2)
         samples.clear()
-        tally.calls, halfway, energy_before = 0, now(), sensor and sensor.energy()
+        calls_before, halfway, energy_before = calls_so_far(), now(), sensor and sensor.energy()
         load_until(halfway + seconds / 2)  # whole, even if a stall made the first half late
         window, energy_after = now() - halfway, sensor and sensor.energy()
     finally:
@@ -91,6 +96,6 @@ def sustain(
         "duration": now() - start,
         "seconds": median(samples),
         "power": joules and joules / window,
-        "energy_per_call": joules and joules / tally.calls,
+        "energy_per_call": joules and joules / (calls_so_far() - calls_before),
         "telemetry": recorder and recorder.finish(),
     }
