@@ -3,11 +3,14 @@
 import dataclasses
 from collections.abc import Sequence
 from statistics import median
+from typing import Any
 
 from flopwatch.results.result import Result
 from flopwatch.results.statistics import NOISY, mean_interval
 from flopwatch.results.ticks import with_ticks
 from flopwatch.results.units import percent
+
+Record = dict[str, Any]
 
 
 def process_medians(result: Result) -> list[float]:
@@ -41,6 +44,8 @@ def merge_repeats(repeats: Sequence[Result]) -> Result:
         wall_seconds=seconds if typical.timer == "host" else typical.wall_seconds,
         limit=typical.limit and {**typical.limit, "share": typical.limit["share"] * scale},
         error=max(errors, default=None),
+        telemetry=_telemetry([result.telemetry for result in (typical, *good)]),
+        sustained=_sustained([result.sustained for result in good if result.sustained]),
         warnings=[],
     )
     if (merged.spread or 0) > NOISY:
@@ -53,4 +58,34 @@ def merge_repeats(repeats: Sequence[Result]) -> Result:
         for warning in result.warnings:
             if warning.code != "noisy":  # which speaks of an interval that is gone
                 merged.warn(warning.code, warning.message)
+    return merged
+
+
+def _telemetry(records: Sequence[Record | None]) -> Record | None:
+    """The first one's readings, with the throttling and the other processes that any saw."""
+    known = [record for record in records if record]
+    if not known:
+        return records[0]
+    merged = dict(known[0])
+    if reasons := {reason for record in known for reason in record.get("throttle") or ()}:
+        merged["throttle"] = sorted(reasons)
+    if others := max(record.get("other_processes") or 0 for record in known):
+        merged["other_processes"] = others
+    return merged
+
+
+def _sustained(records: Sequence[Record]) -> Record | None:
+    """The median of each figure. A card may heat up only in the later processes."""
+    if not records:
+        return None
+    seconds = median(record["seconds"] for record in records)
+    typical = min(records, key=lambda record: abs(record["seconds"] - seconds))
+    merged = typical | {"seconds": seconds}
+    if typical.get("rate"):
+        merged["rate"] = typical["rate"] * (typical["seconds"] / seconds)
+    for key in ("power", "energy_per_call", "energy_per_unit"):
+        if values := [record[key] for record in records if record.get(key)]:
+            merged[key] = median(values)
+    if telemetry := _telemetry([record.get("telemetry") for record in (typical, *records)]):
+        merged["telemetry"] = telemetry
     return merged
