@@ -73,3 +73,11 @@ def test_an_objection_outlasts_gathering():
     rejected.machine["objections"] = ["Expected 8 GPUs, found 0."]
     run = Run([on("cpu", "x", CPU), rejected])
     assert run.machine["objections"] == ["Expected 8 GPUs, found 0."]
+
+
+@pytest.mark.parametrize("step", [1, -1])
+def test_one_card_at_two_times_keeps_what_held_and_its_worst_state(step):
+    sound = H100 | {"driver": "580", "pcie_width": 16, "ecc_uncorrected_errors": 0}
+    faulty = H100 | {"driver": "590", "pcie_width": 4, "ecc_uncorrected_errors": 2}
+    run = Run([on("cuda:0", "x", card) for card in (sound, faulty)][::step])
+    assert run.machine["devices"] == [H100 | {"pcie_width": 4, "ecc_uncorrected_errors": 2}]

@@ -11,6 +11,12 @@ from flopwatch.results.result import Result
 
 Block = dict[str, Any]
 _IDENTITY = ("name", "uuid")
+_WORST = {
+    "pcie_width": min,
+    "pcie_generation_busy": min,
+    "nvlinks_active": min,
+    "ecc_uncorrected_errors": max,
+}
 
 
 def shared_machine(results: Sequence[Result]) -> Block:
@@ -47,5 +53,14 @@ def _devices(results: Sequence[Result], *, one_host: bool) -> Iterator[Block]:
                     "one machine; save them apart, and give both files to `flopwatch report` or "
                     "`flopwatch compare`."
                 )
-        if facts := own[0] if one_host and all(own) else _agreed(own):
-            yield facts
+        if facts := _agreed(own):
+            yield facts | _worst_state(own)
+
+
+def _worst_state(cards: Sequence[Block]) -> Block:
+    """A fault that one run saw must still fail `--strict`."""
+    return {
+        key: worst(seen)
+        for key, worst in _WORST.items()
+        if (seen := [card[key] for card in cards if isinstance(card.get(key), int) and card[key]])
+    }
