@@ -42,3 +42,14 @@ def test_a_gate_finer_than_a_tick_says_so(time, verdict):
     result = merge_repeats([steady(time)] * 10)
     (case,) = compare(result, result, fail_above=0.05)
     assert (case.verdict, "too brief" in case.remark) == (verdict, verdict == "inconclusive")
+
+
+def test_more_repeats_are_advised_only_where_they_can_help():
+    def advice(old, new, repeats, gate):
+        sides = (merge_repeats([steady(time)] * repeats) for time in (old, new))
+        comparison = compare(*sides, fail_above=gate)
+        assert [case.verdict for case in comparison] == ["inconclusive"]
+        return "too brief" in str(comparison), "more repeats, or" in " ".join(comparison.notes)
+
+    assert advice(3008, 3168, 1, 0.01) == (False, True)
+    assert advice(1024, 1056, 50, 0.05) == (True, False)

@@ -24,6 +24,7 @@ from flopwatch.results.verdict import MARGIN
 Side = Run | Result | str | os.PathLike[str]
 
 TOLERANCE = 0.05
+_TOO_BRIEF = "too brief for the GPU's clock to tell; time more work"
 FAIL_ON = ("inconclusive", "missing")
 VERDICTS = (
     "began to fail",
@@ -152,7 +153,7 @@ def compare(
     differences = method_differences(pairs) + machine_differences(old_runs, new_runs)
     notes = [*_notes(pairs, tolerance), *_commits(old_runs, new_runs)]
     notes += [f"The run in {name} was cut short, so cases may be missing." for name in cut_short]
-    if any(case.verdict == "inconclusive" and case.ratio for case in cases):
+    if any(c.verdict == "inconclusive" and c.ratio and _TOO_BRIEF not in c.remark for c in cases):
         notes.append(
             "Inconclusive means too noisy to tell: use more repeats, or a quieter machine."
         )
@@ -213,20 +214,24 @@ def _change(
         return Change(label, old, new, "inconclusive", remark=remark)
 
     ratio, (low, high) = ratios.time_change(old, new, count)
-    margin = min(MARGIN, 1 + tolerance)
-    if low > margin or high < 1 / margin:
-        verdict = "slower" if low > margin else "faster"
-    else:
-        verdict = "same" if 1 / (1 + tolerance) <= low and high <= 1 + tolerance else "inconclusive"
+    verdict = _verdict(low, high, tolerance)
     ways = {"backend": (old.backend, new.backend), "cache": (old.cache, new.cache)}
     remarks = [
         f"the {what} was {then}, and is now {now}"
         for what, (then, now) in ways.items()
         if then and now and then != now
     ]
-    if verdict == "inconclusive" and tick_doubt(old, new) > 1 + tolerance:
-        remarks.append("too brief for the GPU's clock, so repeats cannot help; time more work")
+    doubt = tick_doubt(old, new)  # which no number of repeats removes
+    if verdict == _verdict(ratio / doubt, ratio * doubt, tolerance) == "inconclusive":
+        remarks.append(_TOO_BRIEF)
     return Change(label, old, new, verdict, ratio, (low, high), "; ".join(remarks))
+
+
+def _verdict(low: float, high: float, tolerance: float) -> str:
+    margin = min(MARGIN, 1 + tolerance)
+    if low > margin or high < 1 / margin:
+        return "slower" if low > margin else "faster"
+    return "same" if 1 / (1 + tolerance) <= low and high <= 1 + tolerance else "inconclusive"
 
 
 def _fails(case: Change, tolerance: float, also: set[str]) -> bool:
