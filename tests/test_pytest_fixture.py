@@ -326,3 +326,44 @@ def test_the_example(pytester, run):
     shutil.copy(Path(__file__).parents[1] / "examples" / "test_sorting.py", pytester.path)
     run("--flopwatch-out", "results.json").assert_outcomes(passed=3)
     assert [result.error for result in flopwatch.load(pytester.path / "results.json")] == [0] * 4
+
+
+@pytest.mark.parametrize(
+    ("ending", "words", "cut_short"),
+    [
+        ("raise KeyboardInterrupt", [], True),
+        ("pytest.exit('enough', 0)", [], True),
+        ("assert False", ["-x"], True),
+        ("assert False", [], False),
+    ],
+)
+def test_a_session_that_was_cut_short_fails_the_gate(pytester, run, ending, words, cut_short):
+    pytester.makepyfile(f"""
+        import pytest
+
+        def test_first(flopwatch):
+            flopwatch.measure(int, budget=0.01)
+
+        def test_second():
+            {ending}
+    """)
+    run("--flopwatch-out=new.json", *words)
+    new = flopwatch.load(pytester.path / "new.json")
+    old = flopwatch.Run([new[0], flopwatch.Result(name="later", seconds=1.0)])
+    assert flopwatch.compare(old, new, fail_above=0.05).passed is not cut_short
+
+
+def test_a_result_that_a_test_has_damaged_costs_no_other(pytester, run):
+    pytester.makepyfile("""
+        def test_good(flopwatch):
+            flopwatch.measure(int, budget=0.01)
+
+        def test_bad(flopwatch):
+            flopwatch.measure(int, budget=0.01).note = 5
+    """)
+    done = run("--flopwatch-out=run.json")
+    assert done.ret == pytest.ExitCode.TESTS_FAILED
+    done.stdout.fnmatch_lines(["*test_bad*note is*"])
+    saved = flopwatch.load(pytester.path / "run.json")
+    assert [result.name.split("::")[1] for result in saved] == ["test_good"]
+    assert saved.extra["unfinished"]

@@ -234,3 +234,17 @@ def test_kwargs_cannot_override_a_configuration():
 def test_an_endless_range_is_refused():
     with pytest.raises(flopwatch.InputError, match="too long to count"):
         flopwatch.tune(lambda size: None, {"size": range(10**20)}, max_configs=np.int64(2))
+
+
+def test_an_interrupted_search_is_marked_unfinished(monkeypatch, tmp_path):
+    attempt = Search._try
+
+    def until_the_second(self, indexes, *rest):
+        if [*indexes] == [1]:
+            raise KeyboardInterrupt
+        attempt(self, indexes, *rest)
+
+    monkeypatch.setattr(Search, "_try", until_the_second)
+    run = flopwatch.tune(lambda n: n, space={"n": [1, 2, 3]})
+    saved = flopwatch.load(run.save(tmp_path / "run.json"))
+    assert (len(saved), saved.extra) == (1, {"unfinished": True})

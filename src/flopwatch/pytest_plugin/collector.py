@@ -41,6 +41,7 @@ class Collector:
     def __init__(self) -> None:
         self._texts: dict[str, str] = {}
         self._failed: set[str] = set()
+        self._stopped = False
         self._repeats: Repeats | None = None
         self._origin: Origin | None = None
         self._ending: Ending | None = None
@@ -83,6 +84,12 @@ class Collector:
         if text := getattr(report, "flopwatch", None):
             self._texts[report.nodeid] = text
 
+    def pytest_keyboard_interrupt(self) -> None:
+        self._stopped = True  # `pytest.exit` comes here too
+
+    def pytest_internalerror(self) -> None:
+        self._stopped = True
+
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
         option = session.config.option
         asked = option.flopwatch or option.flopwatch_out or self._repeats
@@ -90,7 +97,8 @@ class Collector:
             from flopwatch.pytest_plugin.ending import Ending
 
             self._ending = Ending(session, self._origin)
-            self._ending.conclude(self._texts.values(), self._failed, self._repeats)
+            cut_short = self._stopped or bool(session.shouldfail)
+            self._ending.conclude(self._texts, self._failed, self._repeats, cut_short=cut_short)
 
     def pytest_terminal_summary(self, terminalreporter: Any) -> None:
         if self._ending:

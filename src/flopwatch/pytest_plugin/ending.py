@@ -4,7 +4,7 @@ import contextlib
 import dataclasses
 import os
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -48,9 +48,20 @@ class Ending:
         self.notes: list[str] = []
         self._errors: list[str] = []
 
-    def conclude(self, texts: Iterable[str], failed: set[str], repeats: Repeats | None) -> None:
-        """`failed` has the tests that pytest itself reports as failed."""
-        self.ledgers = [*map(Ledger.decode, texts)]
+    def conclude(
+        self,
+        texts: Mapping[str, str],
+        failed: set[str],
+        repeats: Repeats | None,
+        *,
+        cut_short: bool,
+    ) -> None:
+        """`texts` has each test's ledger, and `failed` the tests that pytest reports as failed."""
+        for test, text in texts.items():
+            try:
+                self.ledgers.append(Ledger.decode(text, test))
+            except InputError as error:  # the test has set a field of its result
+                self.fail(str(error))
         self._note_rivals()
         if any(result.note == TRACED for result in self._results()):
             self.notes.append(TRACED)
@@ -60,6 +71,8 @@ class Ending:
         run = Run(self._results(), max(machines, key=lambda m: len(m["devices"]), default=None))
         if self._origin:
             stamp(run, self._origin)
+        if cut_short or len(self.ledgers) < len(texts):
+            run.extra["unfinished"] = True
         self.tables = _tables(self.ledgers, run.machine)
         if out := self._config.option.flopwatch_out:
             self._save(run, out)

@@ -66,8 +66,8 @@ class Ledger:
         return file.encode(header, self.results).decode()
 
     @classmethod
-    def decode(cls, text: str) -> "Ledger":
-        header, results = file.decode(text, "a test's results")
+    def decode(cls, text: str, place: str = "a test's results") -> "Ledger":
+        header, results = file.decode(text, place)
         record = header["record"] and Record.unpack(header["record"])
         return cls(header["test"], results, record, header["machine"])
 

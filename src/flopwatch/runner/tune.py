@@ -85,6 +85,7 @@ def tune(
         _Trials.unpack, ship((fn, args, kwargs, options, blank)), cuda.active_devices()
     )
     search = Search(configs, make, blank, Worker(timeout))
+    interrupted = False
     try:
         search.run(options.sampling)
     except WorkerLostError as error:
@@ -94,6 +95,7 @@ def tune(
     except KeyboardInterrupt:
         if not search.results:
             raise
+        interrupted = True
         print(
             f"flopwatch: interrupted after {len(search.results)} of {len(configs)}.",
             file=sys.stderr,
@@ -109,7 +111,10 @@ def tune(
                 known.device,
                 known.machine,
             )
-    return Run(search.results)
+    run = Run(search.results)
+    if interrupted:
+        run.extra["unfinished"] = True
+    return run
 
 
 class _Worded(Config):
