@@ -81,3 +81,10 @@ def test_one_card_at_two_times_keeps_what_held_and_its_worst_state(step):
     faulty = H100 | {"driver": "590", "pcie_width": 4, "ecc_uncorrected_errors": 2}
     run = Run([on("cuda:0", "x", card) for card in (sound, faulty)][::step])
     assert run.machine["devices"] == [H100 | {"pcie_width": 4, "ecc_uncorrected_errors": 2}]
+
+
+def test_thread_pools_agree_in_any_order():
+    pools = [{"name": "openblas", "threads": 4}, {"name": "openmp", "threads": 4}]
+    for others, kept in ((pools[::-1], pools), (pools[:1], None), (pools[:1] * 2, None)):
+        run = Run(on("cpu", "x", CPU | {"blas": own}) for own in (pools, others))
+        assert run.machine["devices"][0].get("blas") == kept

@@ -35,7 +35,14 @@ def shared_machine(results: Sequence[Result]) -> Block:
 
 
 def _agreed(blocks: Sequence[Block]) -> Block:
-    return {k: v for k, v in blocks[0].items() if all(block.get(k) == v for block in blocks)}
+    return {k: v for k, v in blocks[0].items() if all(_same(block.get(k), v) for block in blocks)}
+
+
+def _same(one: Any, other: Any) -> bool:
+    """A list's order means nothing: thread pools come in the order that they were loaded."""
+    if isinstance(one, list) and isinstance(other, list):
+        return len(one) == len(other) and all(one.count(x) == other.count(x) for x in one)
+    return bool(one == other)
 
 
 def _devices(results: Sequence[Result], *, one_host: bool) -> Iterator[Block]:
