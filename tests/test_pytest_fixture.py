@@ -334,6 +334,7 @@ def test_the_example(pytester, run):
         ("raise KeyboardInterrupt", [], True),
         ("pytest.exit('enough', 0)", [], True),
         ("assert False", ["-x"], True),
+        ("__import__('os')._exit(1)", ["-n1"], True),
         ("assert False", [], False),
     ],
 )
@@ -367,3 +368,16 @@ def test_a_result_that_a_test_has_damaged_costs_no_other(pytester, run):
     saved = flopwatch.load(pytester.path / "run.json")
     assert [result.name.split("::")[1] for result in saved] == ["test_good"]
     assert saved.extra["unfinished"]
+
+
+def test_a_result_damaged_in_a_repeat_leaves_the_first_process_its_own(pytester, run):
+    pytester.makepyfile("""
+        def test_it(flopwatch, request):
+            result = flopwatch.measure(int, budget=0.01)
+            if request.config.option.flopwatch_journal:
+                result.note = 5
+    """)
+    done = run("--flopwatch-out=run.json", "--flopwatch-repeat=2")
+    assert done.ret == pytest.ExitCode.TESTS_FAILED
+    done.stdout.fnmatch_lines(["*test_it*note is*"])
+    assert len(flopwatch.load(pytester.path / "run.json")) == 1

@@ -90,6 +90,10 @@ class Collector:
     def pytest_internalerror(self) -> None:
         self._stopped = True
 
+    @pytest.hookimpl(optionalhook=True)
+    def pytest_testnodedown(self, error: object) -> None:
+        self._stopped |= bool(error)  # xdist's worker has crashed
+
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
         option = session.config.option
         asked = option.flopwatch or option.flopwatch_out or self._repeats

@@ -4,7 +4,7 @@ import contextlib
 import dataclasses
 import os
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -57,11 +57,7 @@ class Ending:
         cut_short: bool,
     ) -> None:
         """`texts` has each test's ledger, and `failed` the tests that pytest reports as failed."""
-        for test, text in texts.items():
-            try:
-                self.ledgers.append(Ledger.decode(text, test))
-            except InputError as error:  # the test has set a field of its result
-                self.fail(str(error))
+        self.ledgers = [own for test, text in texts.items() for own in self._read(test, [text])]
         self._note_rivals()
         if any(result.note == TRACED for result in self._results()):
             self.notes.append(TRACED)
@@ -105,6 +101,13 @@ class Ending:
         for error in self._errors:
             terminal.write_line(error, red=True)
 
+    def _read(self, test: str, texts: Iterable[str]) -> Iterator[Ledger]:
+        for text in texts:
+            try:
+                yield Ledger.decode(text, test)
+            except InputError as error:  # the test has set a field of its result
+                self.fail(str(error))
+
     def _results(self) -> list[Result]:
         return [result for ledger in self.ledgers for result in ledger.results]
 
@@ -121,7 +124,7 @@ class Ending:
 
     def _merge(self, repeats: Repeats, failed: set[str]) -> None:
         self.ledgers = [
-            ledger.merged([*map(Ledger.decode, repeats.ledgers.get(ledger.test, ()))])
+            ledger.merged([*self._read(ledger.test, repeats.ledgers.get(ledger.test, ()))])
             for ledger in self.ledgers
         ]
         for test, account in repeats.failures.items():

@@ -66,7 +66,7 @@ class Ledger:
         return file.encode(header, self.results).decode()
 
     @classmethod
-    def decode(cls, text: str, place: str = "a test's results") -> "Ledger":
+    def decode(cls, text: str, place: str) -> "Ledger":
         header, results = file.decode(text, place)
         record = header["record"] and Record.unpack(header["record"])
         return cls(header["test"], results, record, header["machine"])
