@@ -63,7 +63,7 @@ class GatedWatch(ABC):
     ) -> None:
         """`wall` is about how long a caller waits for one call."""
         self._subject, self._gate, self._wall, self._now = subject, gate, wall, now
-        self._strikes = 0
+        self.calls = self._strikes = 0
         # After a rival's turn, one call refills the caches with this one's code.
         self._lead_in = int(rivals and wall < _LEAD_IN_BELOW)
 
@@ -89,6 +89,7 @@ class GatedWatch(ABC):
 
     def _call(self, *, gated: bool) -> bool:
         subject, gate = self._subject, self._gate
+        self.calls += 1
         index = next(subject.order)
         if subject.prepare:
             self._untimed()

@@ -39,7 +39,6 @@ class BatchWatch:
         self._latest: float | None = None
         self.batch = 1
         self.calls = 0
-        """How many it has made, timed or not."""
 
     @property
     def uncertainty(self) -> float:

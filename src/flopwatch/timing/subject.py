@@ -32,6 +32,8 @@ class Stopwatch(Protocol):
     """The clock's name in results."""
     turn: float
     """The shortest turn worth taking, in seconds."""
+    calls: int
+    """How many calls its turns have made, timed or not."""
 
     @property
     def uncertainty(self) -> float:

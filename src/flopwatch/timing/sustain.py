@@ -6,24 +6,12 @@ from collections.abc import Callable
 from statistics import median
 from typing import Any
 
-from flopwatch.timing.host import BatchWatch
 from flopwatch.timing.subject import Clock, Stopwatch, Subject
 from flopwatch.timing.telemetry import Recorder, Source
 
 _STRETCH = 0.1
 _LOAD_PER_BREAK = 20
 _SHORTEST_ENERGY_WINDOW = 1.0  # NVML's counter moves in steps of up to 0.1 s
-
-
-class _Tally:
-    calls = 0
-
-    def counting(self, call: Callable[[], object]) -> Callable[[], object]:
-        def counted() -> object:
-            self.calls += 1
-            return call()
-
-        return counted
 
 
 def sustain(
@@ -45,18 +33,15 @@ def sustain(
     recorder = sensor and Recorder(sensor, _STRETCH, now)
     start = now()
     samples: list[float] = []
-    tally, stretch = _Tally(), _STRETCH
-    original = subject.calls
-
-    def calls_so_far() -> int:
-        """A host's stopwatch has a loop of its own, which the tally does not see."""
-        return tally.calls + (watch.calls if isinstance(watch, BatchWatch) else 0)
+    calls, stretch = 0, _STRETCH
 
     def run_batch() -> float:
+        nonlocal calls
         began, value = now(), None
         alive()
         for _ in range(batch):
             value = subject.calls[next(subject.order)]()
+        calls += batch
         if subject.wait:
             subject.wait(value)
         drain()
@@ -78,16 +63,11 @@ def sustain(
                 return
 
     batch = max(1, min(500, int(0.02 / median(watch.take(watch.turn)))))
-    if sensor:  # a GPU's timers do not see the counting
-        subject.calls = [tally.counting(call) for call in original]
-    try:
-        load_until(start + seconds / 2)
-        samples.clear()
-        calls_before, halfway, energy_before = calls_so_far(), now(), sensor and sensor.energy()
-        load_until(halfway + seconds / 2)  # whole, even if a stall made the first half late
-        window, energy_after = now() - halfway, sensor and sensor.energy()
-    finally:
-        subject.calls = original
+    load_until(start + seconds / 2)
+    samples.clear()
+    calls_before, halfway, energy_before = calls + watch.calls, now(), sensor and sensor.energy()
+    load_until(halfway + seconds / 2)  # whole, even if a stall made the first half late
+    window, energy_after = now() - halfway, sensor and sensor.energy()
 
     joules = None
     if energy_before and energy_after and window >= _SHORTEST_ENERGY_WINDOW:
@@ -96,6 +76,6 @@ def sustain(
         "duration": now() - start,
         "seconds": median(samples),
         "power": joules and joules / window,
-        "energy_per_call": joules and joules / (calls_so_far() - calls_before),
+        "energy_per_call": joules and joules / (calls + watch.calls - calls_before),
         "telemetry": recorder and recorder.finish(),
     }

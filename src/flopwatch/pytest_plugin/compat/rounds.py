@@ -80,6 +80,7 @@ class RoundWatch:
         self._call, self._wait, self._clock = call, wait, settings.timer
         self._step = timer_step(settings.timer)
         self.timer = timer_label(settings)
+        self.calls = 0
         # Many rounds in little time need short rounds, and several of them in each turn.
         self._rounds_per_turn = math.ceil(settings.min_rounds / _MOST_FORCED_TURNS)
         self.fewest_turns = math.ceil(settings.min_rounds / self._rounds_per_turn)
@@ -103,6 +104,7 @@ class RoundWatch:
             start = self._clock()
             repeat(self._call, self._wait, self.iterations)
             samples.append(max(self._clock() - start, self._step) / self.iterations)
+        self.calls += len(samples) * self.iterations
         return samples
 
     def _calibrate(self, seconds: float) -> int:
