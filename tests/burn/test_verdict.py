@@ -12,6 +12,7 @@ import pytest
 
 from flopwatch.analysis import acceptance
 from flopwatch.analysis.burn import burn_verdicts
+from flopwatch.burn import modes
 from flopwatch.burn import scheduler as burning
 from flopwatch.burn.account import Account
 from flopwatch.burn.jobs import ProductJob
@@ -240,3 +241,11 @@ def test_a_fleet_reads_the_cards_account_and_a_later_burn_supersedes_it(burn, tm
     (tmp_path / "later.json").write_text(json.dumps(later | {"results": later["results"][:1]}))
     findings = examine_folder(tmp_path, 0.04)
     assert not findings.found_fault and verdict(findings).endswith("Burn: 1 PASS, 0 FAIL.")
+
+
+@pytest.mark.parametrize("gigabytes", [4, 5, 8, 20, 24, 35, 85, 150])
+def test_a_cards_products_leave_nine_tenths_of_its_memory_to_test(monkeypatch, gigabytes):
+    monkeypatch.setattr(modes, "gpu", lambda index: types.SimpleNamespace(memory=gigabytes * 1e9))
+    m, n, k, *_ = modes.case_of("float64", Device.cuda(0), 1).values()
+    spare, free = 2 * 8 * (m * k + k * n + 2 * m * n), (gigabytes - 0.8) * 1e9
+    assert spare < 0.1 * free

@@ -17,6 +17,7 @@ from flopwatch.results.units import quantity
 from flopwatch.runner.supervisor import Supervisor
 
 _FEWEST_CYCLES, _LONGEST_TURN = 6, 5.0
+_SHORTEST_ON_A_GPU = 0.5  # it rests for some milliseconds a turn, while the host makes inputs
 
 
 class DeviceBurn:
@@ -51,7 +52,9 @@ class DeviceBurn:
         self._start = start
         if self.account:
             self.account.start = start
-        turn = min(self._duration / (_FEWEST_CYCLES * len(jobs)), _LONGEST_TURN)
+        share = self._duration / len(jobs)
+        shortest = min(share, _SHORTEST_ON_A_GPU) if jobs[0].device.is_gpu else 0
+        turn = min(max(share / _FEWEST_CYCLES, shortest), _LONGEST_TURN)
         steps = max(1, round(turn))
         for cycle, job in ((cycle, job) for cycle in itertools.count() for job in jobs):
             record, left = self._records[job.title], start + self._duration - time.monotonic()

@@ -36,7 +36,9 @@ MODES = {
     "float16": Mode(11, 11, (0, 0), ("avx512_fp16",)),
     "bfloat16": Mode(8, 8, (8, 0), ("avx512_bf16", "amx_bf16", "bf16")),
 }
-_LARGE_CARD = 20e9
+# For a card with so much memory: the side of the answer, and the bytes in a row of an operand.
+# The products' arrays must fit twice into the tenth of the memory that is not tested.
+_SHAPES = {35e9: (4096, 2**17), 20e9: (4096, 2**16), 5e9: (2048, 2**15), 0: (1024, 2**14)}
 
 
 def modes_of(device: Device) -> list[str]:
@@ -50,10 +52,12 @@ def modes_of(device: Device) -> list[str]:
 def case_of(dtype: str, device: Device, threads: int) -> Case:
     """The product is deep, since checking costs m n and multiplying costs m n k."""
     if device.is_gpu:
-        side = 4096 if gpu(device.ordinal).memory > _LARGE_CARD else 2048
+        memory = gpu(device.ordinal).memory
+        side, row = next(shape for least, shape in _SHAPES.items() if memory >= least)
     else:
         side = 64 * math.ceil(3 * math.sqrt(threads))
-    depth = 16 * side // itemsize(DTYPES[dtype][0])
+        row = 16 * side
+    depth = row // itemsize(DTYPES[dtype][0])
     return {"m": side, "n": side, "k": depth, "op": "NT", "dtype": dtype}
 
 
