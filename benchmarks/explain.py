@@ -7,7 +7,9 @@ On a GPU the Llama has 1.1 billion parameters, in bfloat16. On a CPU it is small
 
 import argparse
 import functools
+import gc
 import time
+import traceback
 from collections.abc import Callable
 from pathlib import Path
 
@@ -124,7 +126,7 @@ def check(name: str, out: Path | None) -> str:
 def race_fixes() -> None:
     """Race two steps against the fixes that their explanations suggest."""
     steps = {"AdamW": training()[0], "fused=True": training(fused=True)[0]}
-    print(flopwatch.race(steps, name="training", baseline="AdamW", cache="warm", budget=20))
+    print(flopwatch.race(steps, name="training", baseline="AdamW", cache="warm", budget=2))
     if ON_GPU:
         eager, graph = decode()[0], torch.cuda.CUDAGraph()
         eager()
@@ -132,6 +134,7 @@ def race_fixes() -> None:
             eager()
         steps = {"eager": eager, "CUDA graph": graph.replay}
         print(flopwatch.race(steps, name="decode", baseline="eager", cache="warm"))
+        print(flopwatch.explain(graph.replay))
 
 
 def main() -> None:
@@ -147,11 +150,17 @@ def main() -> None:
         options.out.mkdir(parents=True, exist_ok=True)
     headings = ["step, ms", "rows / busy", "with a floor", "/ profiler", "/ formula", "cost, s"]
     lines = [" " * 16 + "".join(f"{heading:>14}" for heading in headings)]
-    try:
-        for name in options.cases or [name for name in CASES if ON_GPU or name != "cuda-graph"]:
-            lines.append(check(name, options.out))  # noqa: PERF401 (a failure keeps the rest)
-    finally:
-        print("\n".join(lines))
+    failed = False
+    for name in options.cases or [name for name in CASES if ON_GPU or name != "cuda-graph"]:
+        try:
+            lines.append(check(name, options.out))
+            print(lines[0], lines[-1], "", sep="\n", flush=True)
+        except Exception:  # noqa: BLE001 (the other cases still run)
+            traceback.print_exc()
+            failed = True
+        gc.collect()
+    print("\n".join(lines))
+    raise SystemExit(failed)
 
 
 if __name__ == "__main__":

@@ -52,15 +52,15 @@ def explain(monkeypatch):
         breakdown, "roof_of", lambda device: Roof(device, lambda p: gpu_limits(H100, p), 50e9, True)
     )
 
-    def run(function, seconds, launches):
-        names = modules.ModuleNames(function)
-        with names.marked():
-            real = events.record(function, lambda: None, 2)
+    def profile(function, times, launches):
+        with modules.ModuleNames(function).marked():
+            real = events.record(function, lambda: None, times)
         added, numbers, clock = [], itertools.count(1), 0
         for event in sorted(real.on_host, key=lambda event: event.start_ns()):
             start, linked, number = event.start_ns(), event.correlation_id(), next(numbers)
+            launch = "cudaLaunchKernel"
             if event.name() == events.STEP:
-                clock = max(clock, start) + 10**10
+                clock, launch = max(clock, start) + 10**10, "cudaGraphLaunch"
                 added.append(Event("a range", clock, clock + 10**9, 0, 0, gpu=0, annotation=True))
                 added.append(Event("[memory]", start, start, 0, 0, gpu=0))
             script = launches.get(event.name(), [])
@@ -69,13 +69,17 @@ def explain(monkeypatch):
                 if name == "wait":
                     added.append(Event("cudaStreamSynchronize", start, clock, number, linked))
                 elif name != "gap":
-                    added.append(Event("cudaLaunchKernel", start, start, number, linked))
+                    added.append(Event(launch, start, start, number, linked))
                     added.append(Event(name, clock, end, number, linked, gpu=0))
                 clock = end
+        return events.Profile(real._tree, real.on_host + added)
+
+    def run(function, seconds, launches, bypassed=None):
         total = flopwatch.Explanation(
             name=function.__name__, kind="explanation", seconds=seconds, first_call_seconds=1.0
         )
-        breakdown.add_rows(total, events.Profile(real._tree, real.on_host + added), {})
+        trial = profile(*bypassed) if bypassed else profile(function, 1, launches)
+        breakdown.add_rows(total, profile(function, 2, launches), trial, {})
         return total
 
     return run
@@ -245,13 +249,54 @@ def test_compiled_custom_and_graphed_kernels_have_rows(explain):
     total = explain(lambda: custom(), 4 * MS, launches)
     assert {(row.operator, row.module, row.calls, row.bytes) for row in total.rows} == {
         ("triton_poi_fused_embedding_0", "Custom", 1, tokens.nbytes + 2 * out.nbytes),
-        ("triton_tem_fused_mm_1", "Custom", 1, None),
+        ("triton_tem_fused_mm_1", "Custom", 1, 3 * A.nbytes),
         ("my_kernel", "Custom", 1, None),
         ("void at::native::replayed<4>(int)", "", 500, None),
     }
     assert sum(row.seconds for row in total.rows) == pytest.approx(total.busy_seconds)
     assert "a CUDA graph's 503 kernels leave gaps" in total.findings[0].message
     assert "\nreplayed<4>(int) " in str(total)
+
+
+def test_replayed_kernels_have_the_work_that_they_had_without_the_graph(explain):
+    def launched():
+        return A @ A, A.sin(), SMALL @ SMALL, A.cos(), A.exp()
+
+    product = [("Memset (Device)", US), ("gemm", US), ("reduce", US)]
+    launches = {"aten::mm": product, **{f"aten::{op}": [(op, US)] for op in ("sin", "cos", "exp")}}
+    replay = [("memset32", US), ("gemm", 2 * MS), ("reduce", MS), ("sin", 200 * US)]
+    replay += [("gemm", 20 * US), ("reduce", 10 * US), ("cos", US), ("cos", US), ("other", US)]
+    total = explain(lambda: None, 4 * MS, {events.STEP: replay}, (launched, 1, launches))
+    assert {(row.operator, round(row.seconds / US), row.flops) for row in total.rows} == {
+        ("aten::mm", 3000, 2 * 8192**3),
+        ("aten::mm", 30, 2 * 1024**3),
+        ("aten::sin", 200, A.numel()),
+        ("cos", 2, None),  # there is no telling which of the two is the operator's
+        ("memset32", 1, None),
+        ("other", 1, None),
+    }
+    assert total.floor_seconds == pytest.approx(PRODUCT * (1 + 8**-3) + PASS)
+
+
+@pytest.mark.parametrize(
+    ("name", "shapes", "flops", "elements"),
+    [
+        ("tem_fused_mm_t_0", [(2, 8, 32), (64, 32), (16, 64)], 2 * 16 * 64 * 32, 3584),
+        ("tem_fused_addmm_relu_0", [(64,), (16, 32), (32, 64), (16, 64)], 2 * 16 * 64 * 32, 3584),
+        ("tem_fused_mm_0", [(16, 64), (16, 32), (64, 32)], 2 * 16 * 64 * 32, 3584),
+        ("tem_fused_mm_0", [(16, 96), (64, 32), (16, 64)], None, None),  # a slice of the first
+        ("tem_fused_bmm_mm_0", [(8, 8), (8, 8), (8, 8)], None, None),
+        ("tem_fused_flex_attention_0", [(8, 8), (8, 8), (8, 8)], None, None),
+        ("for_fused_0", [(8, 8), (4,), (8, 8), (4,)], None, 136),
+    ],
+)
+def test_templates_are_counted_if_their_arguments_fit(explain, name, shapes, flops, elements):
+    def kernel():
+        with _RecordFunctionFast(f"triton_{name}", tuple(meta(*shape) for shape in shapes)):
+            pass
+
+    (row,) = explain(kernel, MS, {f"triton_{name}": MS}).rows
+    assert (row.flops, row.bytes) == (flops, elements and 2 * elements)
 
 
 @pytest.fixture

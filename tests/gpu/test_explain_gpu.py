@@ -101,10 +101,35 @@ def test_a_cuda_graph_has_a_row_for_each_kernel():
     ]
 
 
-def test_a_compiled_kernel_has_a_floor():
+@pytest.mark.parametrize("graphs", [False, True])
+def test_compiled_kernels_have_floors_and_graphs_are_replayed_afterwards(graphs):
     pytest.importorskip("triton")
-    x = randn(8192, 8192)
-    fused = torch.compile(lambda x: (x * 2).relu() + 1, options={"compile_threads": 1})
-    (row,) = flopwatch.explain(fused, (x,)).rows
-    assert row.operator.startswith("triton_poi_")
-    assert (row.bytes, row.bound) == (2 * x.nbytes, "memory")
+    x, weight = randn(8192, 4096), randn(2048, 4096)
+    options = {"compile_threads": 1, "triton.cudagraphs": graphs}
+    compiled = torch.compile(lambda: (x @ weight.t() * 2).relu() + 1, options=options)
+    for _ in range(2):
+        total = flopwatch.explain(compiled)
+        print(total)
+        rows = {row.operator[:10]: row for row in total.rows}
+        assert (rows["triton_poi"].bytes, rows["aten::mm"].flops) == (2**25, 2**37)
+        assert sum(row.seconds for row in total.rows) == pytest.approx(total.busy_seconds, rel=0.05)
+        assert total.floor_seconds > 0.3 * total.busy_seconds
+    torch.testing.assert_close(compiled(), (x @ weight.t() * 2).relu() + 1)
+    with torch.autograd.profiler.profile(use_device="cuda", use_kineto=True) as profile:
+        compiled()
+    assert any("GraphLaunch" in event.name for event in profile.function_events) == graphs
+
+
+def test_a_template_has_a_floor():
+    pytest.importorskip("triton")
+    x, weight = randn(2, 2048, 4096), randn(2048, 4096)
+    options = {
+        "compile_threads": 1,
+        "max_autotune_gemm": True,
+        "max_autotune_gemm_backends": "TRITON",
+        "test_configs.max_mm_configs": 1,
+    }
+    total = flopwatch.explain(torch.compile(lambda: F.linear(x, weight), options=options))
+    print(total)
+    (row,) = total.rows
+    assert (row.operator[:10], row.flops, row.bound) == ("triton_tem", 2**36, "arithmetic")

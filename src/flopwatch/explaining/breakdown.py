@@ -13,6 +13,7 @@ from flopwatch.devices.limits import pcie_bandwidth
 from flopwatch.errors import InputError, UnavailableError
 from flopwatch.explaining import findings
 from flopwatch.explaining.events import Profile
+from flopwatch.explaining.graphs import name_replayed
 from flopwatch.explaining.rows import Roof, make_rows
 from flopwatch.explaining.trace import Step, read_steps
 from flopwatch.results.explanation import OUTSIDE, Explanation, Row, ranked
@@ -26,11 +27,20 @@ _DISTORTED = 1.2
 
 
 @collector_paused()  # it would scan the profile's events many times, and free nothing
-def add_rows(total: Explanation, profile: Profile, owners: Mapping[int, str]) -> None:
-    """`total` has its `seconds`. `owners` gives a parameter's module by its address."""
+def add_rows(
+    total: Explanation, profile: Profile, bypassed: Profile, owners: Mapping[int, str]
+) -> None:
+    """`total` has its `seconds`. `owners` gives a parameter's module by its address.
+
+    `bypassed` is of one call, without the CUDA graphs of torch.compile.
+    """
     device, *others = profile.gpus or [CPU]
     steps = read_steps(profile, device, owners)
     _require_work(total.name, steps[-1], device)
+    if profile.replays_graphs:
+        (launched,) = read_steps(bypassed, device, owners)
+        for step in steps:
+            name_replayed(step, launched)
     roof, seconds = roof_of(device), total.seconds or 0
     total.device, total.peak_memory = str(device), steps[-1].peak_memory
     groups = make_rows(steps, roof)

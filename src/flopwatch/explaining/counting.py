@@ -7,7 +7,9 @@ PyTorch's `meta` device, which gives the outputs' shapes.
 # mypy: allow-untyped-calls
 
 import functools
+import itertools
 import math
+import re
 import warnings
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -21,6 +23,7 @@ ARITHMETIC = {"product", "convolution", "attention", "custom"}
 """The kinds of operator that arithmetic may bind."""
 _ALIGNMENT = 16  # bytes: the tensor cores' fast kernels load this many at once
 _SHAPES_SHOWN = 2
+_PRODUCT_TEMPLATE = re.compile(r"triton_tem_(?!.*(bmm|convolution|flex|grouped))\w*_(add)?mm_")
 
 
 class Tensor(NamedTuple):
@@ -105,20 +108,41 @@ def _outputs(func: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
 
 
 def count_kernel(name: str, inputs: Sequence[Any]) -> Count:
-    """Count a kernel that Inductor has made, whose arguments end with the sizes of its loops.
-
-    It may use only part of a tensor, as a look-up does, but at least an element in each iteration.
-    """
-    tensors = tensors_in([_without_data(value, {}) for value in dict.fromkeys(inputs)])
+    """Count a kernel that Inductor has made. A tensor that it changes is an argument twice."""
+    tensors = tensors_in([_without_data(value, {}) for value in inputs])
     largest = sorted(tensors, key=lambda tensor: -tensor.numel())
     count = Count(shape=_shapes(largest[:1]), dtype=_dtype(largest))
+    if _PRODUCT_TEMPLATE.match(name):
+        return _count_template(tensors) or count
+    if name.startswith("triton_for_"):  # an operation on each of many tensors
+        return count._replace(kind="fused", bytes=sum(bytes_of([tensor]) for tensor in tensors))
     sizes = [value for value in inputs if type(value) is int]
     if not (sizes and name.startswith(("triton_poi_", "triton_red_", "triton_per_"))):
-        return count  # such as a template for a product
-    # Any numbers before the last two are dynamic shapes.
+        return count
+    # The arguments end with the sizes of one or two loops, after any dynamic shapes. The kernel
+    # may use only part of a tensor, as a look-up does, but an element in each iteration.
     iterations = math.prod(sizes[-2:])
     moved = sum(min(bytes_of([tensor]), iterations * tensor.itemsize) for tensor in tensors)
     return count._replace(kind="fused", bytes=moved)
+
+
+def _count_template(tensors: list[torch.Tensor]) -> Count | None:
+    """Count a product of two arguments in a row, if only one such pair fits the last argument.
+
+    The arguments are buffers as they were made: a weight may be transposed, and a batch not folded.
+    """
+    found = [
+        (a, b, a.numel() // k, b.numel() // k, k)
+        for a, b in itertools.pairwise(tensors[:-1])
+        if a.ndim > 1 and b.ndim == 2 and a.dtype == b.dtype
+        for k in {*b.shape} & {a.shape[-1], a.numel() // max(a.shape[-1], 1)}
+        if k and a.numel() * b.numel() == tensors[-1].numel() * k * k
+    ]
+    if len({each[2:] for each in found}) != 1:
+        return None
+    a, b, m, n, k = found[0]
+    moved = bytes_of([a, b, tensors[-1]])
+    return Count("product", 2 * m * n * k, moved, f"{m}x{n}x{k}", _dtype([a]))
 
 
 def _without_data(value: Any, made: dict[Tensor, torch.Tensor]) -> Any:

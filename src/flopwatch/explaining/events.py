@@ -2,6 +2,8 @@
 
 # mypy: allow-untyped-calls
 
+import contextlib
+import os
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -58,6 +60,10 @@ class Profile:
         return any(event.name().startswith(_COMPILED_REGIONS) for event in self.on_host)
 
     @property
+    def replays_graphs(self) -> bool:
+        return any("GraphLaunch" in event.name() for event in self.on_host)
+
+    @property
     def gpus(self) -> list[Device]:
         """Those that did any work, the busiest first."""
         busy: Counter[int] = Counter()
@@ -94,16 +100,33 @@ def record(call: Callable[[], Any], wait: Callable[[], None], times: int) -> Pro
         config = _ExperimentalConfig(capture_overload_names=True)
     except TypeError:
         raise UnavailableError("explain needs a newer profiler; upgrade PyTorch.") from None
-    with torch.autograd.profiler.profile(
+    profiler = torch.autograd.profiler.profile(
         use_device="cuda" if torch.cuda.is_initialized() else None,
         use_kineto=True,
         record_shapes=True,
         profile_memory=True,
         experimental_config=config,
-    ) as profiler:
+    )
+    with _quietly():
+        profiler.__enter__()
+    try:
         for _ in range(times):
             with _RecordFunctionFast(STEP):
                 call()
             wait()
+    finally:
+        with _quietly():
+            profiler.__exit__(None, None, None)
     results = profiler.kineto_results
     return Profile(results.experimental_event_tree(), results.events())
+
+
+@contextlib.contextmanager
+def _quietly() -> Iterator[None]:
+    """Discard what the profiler's library logs. Its own setting for that could not be undone."""
+    with open(os.devnull, "wb") as nowhere, open(os.dup(2), "wb") as stderr:  # noqa: PTH123
+        os.dup2(nowhere.fileno(), 2)
+        try:
+            yield
+        finally:
+            os.dup2(stderr.fileno(), 2)

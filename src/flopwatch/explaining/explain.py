@@ -34,7 +34,7 @@ def explain(
     torch = all_backends()["torch"].lib
     if torch.autograd._profiler_enabled():
         raise UnavailableError("PyTorch's profiler is already running; call explain outside it.")
-    from flopwatch.explaining import breakdown, events, modules
+    from flopwatch.explaining import breakdown, events, graphs, modules
 
     with random_state_kept():
         first = _timed(call, lambda: _waiter(torch)())
@@ -46,8 +46,9 @@ def explain(
             samples.append(_timed(call, wait))
 
         names = modules.ModuleNames(fn, *args, *call.keywords.values())
-        compiled = events.record(call, wait, 1).is_compiled  # this also starts the profiler up
-        with contextlib.nullcontext() if compiled else names.marked():
+        with graphs.graphs_bypassed():
+            trial = events.record(call, wait, 1)  # this also starts the profiler up
+        with contextlib.nullcontext() if trial.is_compiled else names.marked():
             profile = events.record(call, wait, _PROFILED)
 
     seconds, interval = summarize([[sample] for sample in samples])
@@ -64,7 +65,7 @@ def explain(
         wall_seconds=seconds,
         first_call_seconds=first,
     )
-    breakdown.add_rows(explanation, profile, names.by_address())
+    breakdown.add_rows(explanation, profile, trial, names.by_address())
     explanation.machine = current_machine()
     return explanation
 
