@@ -117,7 +117,7 @@ def record(call: Callable[[], Any], wait: Callable[[], None], times: int) -> Pro
     finally:
         with _quietly():
             profiler.__exit__(None, None, None)
-    results = profiler.kineto_results
+    results: Any = profiler.kineto_results
     return Profile(results.experimental_event_tree(), results.events())
 
 

@@ -7,20 +7,19 @@ import contextlib
 import dataclasses
 import sys
 from collections import defaultdict
-from typing import Any
+from collections.abc import Iterator
 
 from flopwatch.explaining.trace import Call, Kernel, Step
 from flopwatch.results.grouping import grouped
 
 
-def graphs_bypassed() -> contextlib.AbstractContextManager[Any]:
+@contextlib.contextmanager
+def graphs_bypassed() -> Iterator[None]:
     """Make torch.compile launch its kernels one by one, as it does before it records a graph."""
-    trees = sys.modules.get("torch._inductor.cudagraph_trees")
-    if not trees:
-        return contextlib.nullcontext()
-    patch: contextlib.AbstractContextManager[Any]
-    patch = trees.config.patch({"triton.force_cudagraphs_warmup": True})
-    return patch
+    with contextlib.ExitStack() as stack:
+        if trees := sys.modules.get("torch._inductor.cudagraph_trees"):
+            stack.enter_context(trees.config.patch({"triton.force_cudagraphs_warmup": True}))
+        yield
 
 
 def name_replayed(step: Step, bypassed: Step) -> None:
