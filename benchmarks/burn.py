@@ -21,7 +21,7 @@ from flopwatch.analysis.burn import burn_verdicts, name_of_test
 from flopwatch.devices.gpu import gpu
 from flopwatch.devices.nvml import nvml
 
-SIDE, PLAIN_SECONDS = 8192, 20
+SIDE, PLAIN_SECONDS = 8192, 12
 
 
 def plain_loop():

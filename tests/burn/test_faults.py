@@ -17,12 +17,12 @@ import pytest
 import flopwatch
 from flopwatch.backends import all_backends
 from flopwatch.burn import memory
-from flopwatch.burn.bits import Pattern, words_of
+from flopwatch.burn.bits import Mismatch, Pattern, words_of
 from flopwatch.burn.exact import ROWS, exact_product
 from flopwatch.burn.host import HostBits
 from flopwatch.burn.memory import Amount, MemoryTest
 from flopwatch.burn.modes import MODES, numpy_dtype, random_bits
-from flopwatch.burn.products import ProductTest
+from flopwatch.burn.products import ProductTest, _by_majority
 from flopwatch.burn.progress import Progress
 from flopwatch.checking.arrays import ArrayFactory
 from flopwatch.cli import app
@@ -32,6 +32,7 @@ from flopwatch.runner.workload import Operator
 from flopwatch.workloads.gemm import DTYPES
 
 SMALL = ("--device", "cpu", "--threads", 1, "--memory", "8M", "--out", "r.json")
+CASE = {"m": 16, "n": 32, "k": 64, "op": "NT", "dtype": "float32"}
 PLANTED = """
 import time
 import numpy as np
@@ -53,7 +54,7 @@ def refuses(a, b):
 
 def products(function, dtype="float32", calls=1):
     """Burn a function of (a, b, out) on small matrices, for at least so many calls."""
-    case = {"m": 16, "n": 32, "k": 64, "op": "NT", "dtype": dtype}
+    case = CASE | {"dtype": dtype}
     operator = Operator.of(all_backends()["numpy"], function)
     test, total = ProductTest(case, "", operator, ArrayFactory(CPU), HostBits(int)), Progress()
     test._random = np.random.default_rng(0)
@@ -121,6 +122,52 @@ def test_a_fault_on_random_data_names_the_right_value():
     ((_, words),) = products(gemm).faults
     assert words.startswith(f"C[0, 1] is nan, not {right[0]}: bits ")
     assert words.endswith("other products of the same inputs in 2 elements")
+
+
+def burned(function, seconds, **options):
+    """One step of a function of (a, b, out), after the step that sets it up."""
+    operator = Operator.of(all_backends()["numpy"], function, **options)
+    test = ProductTest(CASE, "", operator, ArrayFactory(CPU), HostBits(int))
+    test.run(0)
+    return test.run(seconds)[0]
+
+
+def test_a_wrong_first_product_is_outvoted_though_another_is_wrong_too():
+    like, other = Mismatch(0, 1, 7, 2, 3), Mismatch(2, 2, 7, 2, 3)
+    found = [other if n == 2 else like._replace(comparison=n) for n in range(1, 9)]
+    assert _by_majority(found, 9) == (2, [Mismatch(0, 1, 7, 3, 2)])
+    scattered = [like._replace(comparison=n, word=n) for n in range(1, 9)]
+    assert _by_majority(scattered, 9) == (8, scattered)
+
+
+def test_a_returned_array_that_holds_an_earlier_answer():
+    """As when PyTorch reuses the memory, and a kernel skips a row. Call 7 repeats call 6."""
+    calls, kept = itertools.count(), np.empty((16, 32), "f4")
+
+    def gemm(a, b, _out):
+        first = next(calls) == 7
+        kept[first:] = (a @ b)[first:]
+        return kept
+
+    assert burned(gemm, 0, returns_answer=True).wrong == 1
+
+
+def test_a_read_only_or_strided_answer_is_no_fault():
+    for change in (np.asfortranarray, lambda c: np.broadcast_to(c, c.shape)):
+        assert not burned(lambda a, b, _, f=change: f(a @ b), 0, returns_answer=True).wrong
+
+
+def test_a_round_ends_early_on_a_device_that_has_become_slow(monkeypatch):
+    calls = itertools.count()
+
+    def gemm(a, b, out):
+        clock[0] += 1e-3 if next(calls) < 4 else 1
+        np.matmul(a, b, out=out)
+
+    clock = [0]
+    monkeypatch.setattr(time, "perf_counter", lambda: clock[0])
+    monkeypatch.setattr(ProductTest, "_count", lambda test, left: 1000 if left else 3)
+    assert burned(gemm, 1).calls == 2 + 3
 
 
 @pytest.mark.parametrize("dtype", MODES)

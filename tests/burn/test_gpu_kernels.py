@@ -68,7 +68,7 @@ def test_they_find_what_the_host_finds(on_gpu):
         for wrong in ([], [333, 334], [0]):
             answer = expected.copy()
             answer[wrong] ^= 5
-            bits.compare(answer, expected, answer)
+            bits.compare(answer, expected)
             assert (answer == -1).all()
         found, block = bits.collect()[0], np.zeros(70, "u8").view(Array)
         patterns = [None, *(Pattern.of_pass(number).after(2**40) for number in range(3))]

@@ -2,8 +2,10 @@
 
 import collections
 import dataclasses
+import functools
 import json
 import os
+import threading
 import time
 import types
 
@@ -17,7 +19,8 @@ from flopwatch.burn import scheduler as burning
 from flopwatch.burn.account import Account
 from flopwatch.burn.jobs import ProductJob
 from flopwatch.burn.progress import Progress
-from flopwatch.burn.record import Record, rate_checks
+from flopwatch.burn.record import Record, _against_known, rate_checks
+from flopwatch.cli.burn import _unusable_gpus
 from flopwatch.devices.device import Device
 from flopwatch.devices.gpu import Gpu
 from flopwatch.devices.nvml import Nvml, Reading
@@ -26,6 +29,7 @@ from flopwatch.fleet.report.tables import verdict
 from flopwatch.report import render
 from flopwatch.report.machine import machine_text
 from flopwatch.results.file import encode
+from flopwatch.results.result import Result
 from flopwatch.results.run import load
 from flopwatch.runner import machine, scheduler
 
@@ -102,6 +106,7 @@ def test_old_errors_and_the_power_cap_are_no_fault():
         (lambda c: setattr(c, "memory_heat", 96), "memory temperature", "FAIL", "96 °C"),
         (lambda c: c.say(CurrentClocksEventReasons=0x24), "throttling", "FAIL", "30.0 s, slowed"),
         (lambda c: c.say(CurrentClocksEventReasons=0x80), "throttling", "FAIL", "power brake"),
+        (lambda c: c.say(CurrentClocksEventReasons=0x48), "throttling", "FAIL", "heat (hardware)"),
     ],
 )
 def test_each_event_is_named_alone(event, name, outcome, words):
@@ -120,6 +125,49 @@ def test_what_cannot_be_read_is_not_checked():
 def test_a_card_that_vanishes_fails_and_its_old_readings_pass_nothing():
     checks = account_after(lambda card: card.answers.clear())
     assert [check.outcome for check in checks.values()] == ["FAIL"] + ["not checked"] * 7
+
+
+def test_a_hardware_slowdown_fails_a_card_unless_it_is_seen_only_once():
+    card, outcomes = Card(), []
+    card.say(CurrentClocksEventReasons=0x8)
+    account = Account(Nvml(card).sensor("GPU-0"))
+    for _ in range(2):
+        account.poll()
+        outcomes.append([*account.checks()][-1].outcome)
+    assert outcomes == ["warning", "FAIL"]
+
+
+def test_nvml_that_hangs_fails_no_card_and_passes_no_check(monkeypatch):
+    monkeypatch.setattr("flopwatch.burn.account._PATIENCE", 0.01)
+    card, release = Card(), threading.Event()
+    account = Account(Nvml(card).sensor("GPU-0"))
+    card.answers["DeviceGetClockInfo"] = lambda *_: release.wait(60)
+    with account:
+        pass
+    outcomes = [check.outcome for check in account.checks()]
+    release.set()
+    assert outcomes == ["warning"] + ["not checked"] * 7
+
+
+@pytest.mark.parametrize(
+    ("visible", "usable", "lost"),
+    [(None, 8, 0), (None, 7, 1), ("0,3", 2, 0), ("GPU-a,GPU-b", 0, 2), ("", 0, 0), ("-1", 0, 0)],
+)
+def test_a_card_that_cuda_lacks_is_an_objection_unless_hidden(monkeypatch, visible, usable, lost):
+    card = Card()
+    card.answers["DeviceGetCount"] = lambda: 8
+    monkeypatch.setattr("flopwatch.devices.nvml.nvml", lambda: Nvml(card))
+    monkeypatch.setattr("flopwatch.devices.gpu.find_gpus", lambda: ([None] * usable, None))
+    monkeypatch.setattr(os, "environ", {} if visible is None else {"CUDA_VISIBLE_DEVICES": visible})
+    found = [words.partition(" GPU")[0] for words in _unusable_gpus()]
+    assert found == [f"NVML shows {lost}"] * bool(lost)
+
+
+@pytest.mark.parametrize(("backend", "count"), [(None, 3), ("numpy", 2), ("mine:gemm", 2)])
+def test_a_cpus_short_types_are_burned_only_by_pytorch(monkeypatch, backend, count):
+    monkeypatch.setattr(modes, "cpu", lambda: types.SimpleNamespace(extensions=["avx512_fp16"]))
+    jobs = burning.plan_burn([Device("cpu")], 1, backend=backend, dtypes=[], memory=None)
+    assert [job.title for job in jobs[:-1]] == ["float64", "float32", "float16"][:count]
 
 
 def test_info_has_the_cards_account():
@@ -171,6 +219,7 @@ def recorded(rates, contention=0.0):
         ([100] * 40 + [10], 0, "pass"),
         ([100] * 30 + [15] * 10, 0, "FAIL"),
         ([100] + [40] * 5000, 0, "FAIL"),
+        ([100, 15, 15, 15] * 10, 0, "FAIL"),
         ([100] * 30 + [40] * 10, 0.5, "warning"),
         ([100] * 30 + [15] * 10, 0.5, "FAIL"),
     ],
@@ -187,6 +236,30 @@ def test_a_card_that_is_slow_from_the_start(monkeypatch, rate, outcome):
     monkeypatch.setattr(acceptance, "known_cards", lambda: {"Card": known})
     checks = [rate_checks([recorded([rate] * 8)], name)[1] for name in ("Card", "Other")]
     assert [check.outcome for check in checks] == [outcome, "not checked"]
+
+
+def test_a_test_with_too_few_steps_is_not_said_to_have_kept_its_rate():
+    (check,) = rate_checks([recorded([100] * 8), recorded([100, 1])], None)
+    assert check[1:3] == ("not checked", "the burn was too short for bfloat16")
+
+
+@pytest.mark.parametrize(
+    ("products", "memory", "size", "outcome"),
+    [
+        ([50, 99, 99], 99, 1e11, "warning"),
+        ([70, 70, 70], 99, 1e11, "FAIL"),
+        ([99, 99, 99], 60, 1e11, "FAIL"),
+        ([99, 99, 99], 60, 4e8, "pass"),
+    ],
+)
+def test_one_slow_mode_or_a_small_memory_test_fails_no_card(
+    monkeypatch, products, memory, size, outcome
+):
+    monkeypatch.setattr("flopwatch.burn.record.known_burn_rate", lambda result, card: 100)
+    result = functools.partial(Result, name="burn", backend="torch")
+    results = [result(params={"dtype": n}, rate=r, flops=1) for n, r in enumerate(products, 1)]
+    results.append(result(params={"test": "memory"}, rate=memory, bytes=size))
+    assert _against_known(results, "Card").outcome == outcome
 
 
 def test_eight_hours_take_no_more_room_than_a_minute():
@@ -238,9 +311,10 @@ def test_a_fleet_reads_the_cards_account_and_a_later_burn_supersedes_it(burn, tm
     assert "Xid 79" in str(findings.devices[0].failures)
 
     later = json.loads((tmp_path / "r.json").read_text()) | {"created": "2999-01-01T00:00:00Z"}
-    (tmp_path / "later.json").write_text(json.dumps(later | {"results": later["results"][:1]}))
-    findings = examine_folder(tmp_path, 0.04)
-    assert not findings.found_fault and verdict(findings).endswith("Burn: 1 PASS, 0 FAIL.")
+    (xids,) = (c for c in later["machine"]["devices"][1]["burn"]["checks"] if "Xid" in c["name"])
+    for xids["outcome"], words in (("not checked", "0 PASS, 1 FAIL."), ("pass", "1 PASS, 0 FAIL.")):
+        (tmp_path / "later.json").write_text(json.dumps(later | {"results": later["results"][:1]}))
+        assert verdict(examine_folder(tmp_path, 0.04)).endswith(words)
 
 
 @pytest.mark.parametrize("gigabytes", [4, 5, 8, 20, 24, 35, 85, 150])

@@ -7,6 +7,7 @@ process ends, so does every other. Its GPUs are stand-ins that Slurm schedules a
 import csv
 import importlib.util
 import os
+import re
 import shutil
 import signal
 import subprocess
@@ -70,6 +71,14 @@ def gemm(a, b):
     if os.environ["SLURMD_NODENAME"] == "n2":
         os.kill(os.getppid(), signal.SIGKILL)
     return a @ b
+"""
+FLIP = """
+import os
+
+def gemm(a, b):
+    c = a @ b
+    c.view("u4")[3, 5] ^= os.environ["SLURMD_NODENAME"] == "n2"
+    return c
 """
 # The nodes share two cores, so their times mean nothing.
 QUICK = ["gemm", "--shapes=16", "--budget=0.005", "--tolerance=99.9%", "--format=csv"]
@@ -218,6 +227,17 @@ def test_the_deadline_and_ctrl_c_cancel_our_jobs_and_no_others(cluster, tmp_path
     assert "cancelled" in process.communicate(timeout=60)[1]
     assert process.returncode == 130
     assert cluster.queue("--states=PENDING,RUNNING") == ["n1 RUNNING"]
+
+
+def test_a_burn_names_the_node_that_flips_a_bit(cluster, tmp_path):
+    (tmp_path / "flip.py").write_text(FLIP)
+    line = "run burn --duration=0.3s --memory=8M --threads=1 --device=cpu --dtype=float32"
+    line += " --backend=flip:gemm --nodes=n[1-2] --tolerance=99.9% --out=burn"
+    process = cluster.start(tmp_path, *line.split())
+    output, messages = process.communicate(timeout=240)
+    assert process.returncode == 1, messages
+    assert "Burn: 1 PASS, 1 FAIL." in " ".join(output.split())
+    assert re.search(r"n2 .*C\[3, 5\]", output, re.DOTALL)
 
 
 @pytest.mark.parametrize("text", ["gpu[08-11,7],x", "r[1-2]n[001-002]", "a[9-10],b1"])

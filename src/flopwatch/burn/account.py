@@ -26,6 +26,7 @@ _XIDS = {
     140: "unrecovered ECC error",
 }
 _PROGRAMS_XIDS = {13, 31, 43, 45}  # usually a program's bug, and if it is ours, the burn crashes
+_SLOWDOWN = "hardware slowdown"  # which NVML may also report for a moment, as the clock changes
 _UNREAD = "NVML does not report it"
 
 ON_A_CPU = Check("ECC errors and heat", NOT_CHECKED, "they are read only on a GPU")
@@ -43,6 +44,7 @@ class Account:
         self._before = self._latest = self._highest = sensor.health()
         self.throttle: dict[str, float] = {}
         """When each reason was first seen."""
+        self._slowdowns, self._hung = 0, False
         self._xids: dict[int, float] = {}
         self._stop, self._thread = threading.Event(), threading.Thread(target=self._follow)
         self._thread.daemon = True  # NVML can hang on a broken card
@@ -54,7 +56,7 @@ class Account:
         self._stop.set()
         self._thread.join(_PATIENCE)
         if self._thread.is_alive():
-            self.reading, self._latest = Reading(), dict.fromkeys(self._latest)
+            self._hung, self.reading, self._latest = True, Reading(), dict.fromkeys(self._latest)
 
     def _follow(self) -> None:
         while not self._stop.wait(_PERIOD):
@@ -68,6 +70,7 @@ class Account:
         self._xids = dict.fromkeys(self._new_xids() if self._new_xids else (), moment) | self._xids
         self.reading = self._sensor.read()
         self.throttle = dict.fromkeys(self.reading.throttle or (), moment) | self.throttle
+        self._slowdowns += _SLOWDOWN in (self.reading.throttle or ())
         if health:
             self._health_read, self._latest = self._now(), self._sensor.health()
             self._highest = {
@@ -78,7 +81,9 @@ class Account:
             }
 
     def checks(self) -> Iterator[Check]:
-        if self._has_answered and self.reading == Reading():
+        if self._hung:  # one broken card can block the calls for all; its own products then stop
+            yield Check("NVML", WARNING, "it hangs, perhaps because of another card")
+        elif self._has_answered and self.reading == Reading():
             yield Check("NVML", FAILED, "the card has stopped answering")
         usual = _MOST_EACH_MINUTE * max(1, (self._polled - self.start) / 60)
         yield self._counter("uncorrected ECC errors", "ecc_uncorrected_errors", 0)
@@ -142,7 +147,8 @@ class Account:
     def _throttling(self) -> Check:
         if slowed := {why: at for why, at in self.throttle.items() if why in SLOWED_BY}:
             faults = [f"{_at(moment)}, slowed by {why}" for why, moment in slowed.items()]
-            return Check("throttling", FAILED, f"by {', '.join(sorted(slowed))}", faults)
+            outcome = WARNING if [*slowed] == [_SLOWDOWN] and self._slowdowns == 1 else FAILED
+            return Check("throttling", outcome, f"by {', '.join(sorted(slowed))}", faults)
         if self.reading.throttle is None:
             return Check("throttling", NOT_CHECKED, _UNREAD)
         usual = "only by the power cap, which is normal" if self.throttle else "none"

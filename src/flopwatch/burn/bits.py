@@ -49,8 +49,8 @@ class Bits(Protocol):
     def randomize(self, array: Any, seed: int, mask: int, fixed: int) -> None:
         """In each word, make the bits in `mask` random, and the others those of `fixed`."""
 
-    def compare(self, answer: Any, expected: Any, out: Any) -> None:
-        """Make one comparison, and then poison `out`, which may be `answer`."""
+    def compare(self, answer: Any, expected: Any) -> None:
+        """Make one comparison, and then poison `answer`, whose memory the next product may get."""
 
     def rewrite(self, blocks: Sequence[Rewrite]) -> None:
         """Make one comparison for each block."""

@@ -81,7 +81,9 @@ class DeviceBurn:
             self._records[job.title].add(step, start, reading, timed=bool(job.seconds))
             self.has_begun = True
             if job.seconds and step.seconds:
-                self._elapsed = start + step.progress.elapsed
+                self._elapsed += (
+                    step.progress.elapsed
+                )  # not the clock's, which runs on after Ctrl-Z
                 self._doing = _state(job.title, step, reading)
 
     def snapshot(self) -> list[Result]:

@@ -36,9 +36,9 @@ class GpuBits:
     def randomize(self, array: Any, seed: int, mask: int, fixed: int) -> None:
         self._launch("randomize", array.data.ptr, array.nbytes // _PAIR, seed, mask, fixed)
 
-    def compare(self, answer: Any, expected: Any, out: Any) -> None:
-        addresses = (array.data.ptr for array in (answer, expected, out))
-        sizes = out.nbytes // _PAIR, 8 * out.itemsize
+    def compare(self, answer: Any, expected: Any) -> None:
+        addresses = answer.data.ptr, expected.data.ptr
+        sizes = answer.nbytes // _PAIR, 8 * answer.itemsize
         start, end = self._cupy.cuda.Event(), self._cupy.cuda.Event()
         start.record()
         self._launch("compare", *addresses, *sizes, self._next_mismatch())

@@ -24,10 +24,10 @@ class HostBits:
         np.bitwise_and(np.random.SFC64(seed).random_raw(words.size), np.uint64(mask), out=words)
         words |= np.uint64(fixed)
 
-    def compare(self, answer: Any, expected: Any, out: Any) -> None:
+    def compare(self, answer: Any, expected: Any) -> None:
         start = time.perf_counter()
         self._record(_mismatch(words_of(answer), words_of(expected), answer.itemsize))
-        words_of(out).fill(WORDS - 1)
+        words_of(answer).fill(WORDS - 1)
         self._seconds += time.perf_counter() - start
 
     def rewrite(self, blocks: Sequence[Rewrite]) -> None:

@@ -5,6 +5,7 @@ round, which draws more power, the first product's answer is the one that the ot
 """
 
 import time
+from collections import Counter
 from collections.abc import Callable
 from typing import Any
 
@@ -62,10 +63,10 @@ class ProductTest:
                 self._bits.collect()
                 preparing += (ready := time.perf_counter()) - began
                 own = -(-count // _RANDOM_FOR_EACH_EXACT) if exact else count
-                done = self._round(call, data, expected, own, exact=exact)
+                done = self._round(call, data, expected, own, start + 2 * seconds, exact=exact)
                 total.add(done, ready - start)
             on_random.add(done, 0)
-            self._product_seconds = done.elapsed / count
+            self._product_seconds = done.elapsed / done.calls
             self._preparing = min(preparing, self._preparing or preparing)  # the first may compile
         total.elapsed = time.perf_counter() - start
         return total, on_random.working / on_random.calls
@@ -96,27 +97,36 @@ class ProductTest:
             self._bits.randomize(array, seed, *random_bits(self._operand))
 
     def _round(
-        self, call: Callable[[], Any], data: Data, expected: Any, count: int, *, exact: bool
+        self,
+        call: Callable[[], Any],
+        data: Data,
+        expected: Any,
+        most: int,
+        deadline: float,
+        *,
+        exact: bool,
     ) -> Progress:
-        start, out = time.perf_counter(), data.outputs[0].array
-        for number in range(count):
+        """The deadline is for a device that has become much slower since the last round."""
+        start, out, count = time.perf_counter(), data.outputs[0].array, 0
+        while count < most and (
+            count < (1 if exact else _FEWEST) or time.perf_counter() < deadline
+        ):
             self._factory.alive()
             value = call()
             answer = self._returned(value, out) if self._operator.returns_answer else out
             self.has_answered = True
-            if not (exact or number):
+            if not (exact or count):
                 expected[...] = answer
-            self._bits.compare(answer, expected, out)
+            self._bits.compare(answer, expected)
+            count += 1
         found, checking = self._bits.collect()
         elapsed = time.perf_counter() - start
-        if not exact and len(found) == count - 1 and len({each.elements for each in found}) == 1:
-            first = found[0]  # the others agree, so the first product is the wrong one
-            found = [first._replace(comparison=0, got=first.expected, expected=first.got)]
+        wrong, found = (len(found), found) if exact else _by_majority(found, count)
         faults = [
             (elapsed * (each.comparison + 1) / count, self._describe(each, exact=exact))
             for each in found[:MOST_FAULTS]
         ]
-        return Progress(count, count * exact, len(found), faults, elapsed, elapsed - checking)
+        return Progress(count, count * exact, wrong, faults, elapsed, elapsed - checking)
 
     def _returned(self, value: Any, out: Any) -> Any:
         library = owner(value)
@@ -128,7 +138,8 @@ class ProductTest:
             raise FlopwatchError(
                 f"it returned {dtype} {array.shape}, not {self._answer} {out.shape}"
             )
-        return self._factory.xp.ascontiguousarray(array)
+        usable = array.flags.c_contiguous and getattr(array.flags, "writeable", True)
+        return array if usable else array.copy("C")
 
     def _describe(self, found: Mismatch, *, exact: bool) -> str:
         kind = numpy_dtype(self._answer)
@@ -142,3 +153,15 @@ class ProductTest:
             f"C[{row}, {column}] is {got}, not {expected}: {flipped_bits(*pair.tolist())}; "
             f"it differs from {source} in {counted(found.elements, 'element')}"
         )
+
+
+def _by_majority(found: list[Mismatch], count: int) -> tuple[int, list[Mismatch]]:
+    """Count a random round's wrong products. If most differ alike from the first, it is wrong."""
+    # Of several wrong elements, a GPU gives any one as its example.
+    kinds = [each[1:] if each.elements == 1 else each.elements for each in found]
+    for usual, agreeing in Counter(kinds).most_common(1):
+        if 2 * agreeing > count:
+            right = found[kinds.index(usual)]
+            first = right._replace(comparison=0, got=right.expected, expected=right.got)
+            return count - agreeing, [first]
+    return len(found), found

@@ -22,11 +22,12 @@ from flopwatch.devices.nvml import Reading
 from flopwatch.errors import WRONG
 from flopwatch.results.result import Result
 from flopwatch.results.statistics import median_interval
-from flopwatch.results.units import counted, percent
+from flopwatch.results.units import percent
 
 _READINGS = ("sm_clock", "memory_clock", "power", "temperature")
-_FEWEST_POINTS, _SHORTEST = 4, 0.5  # and seconds of one test, to tell a rate's end from its start
-_LEAST_OF_KNOWN = 0.75  # as in DCGM: another version of cuBLAS may be a tenth slower
+_FEWEST_POINTS, _SHORTEST = 4, 0.5  # and seconds, of one test
+_LEAST_OF_KNOWN = 0.75  # as in DCGM
+_LEAST_TIMED_BYTES = 16e9  # a shorter pass shows the launches more than the memory
 _RATE = "sustained rate"
 
 
@@ -35,8 +36,8 @@ class Record:
 
     def __init__(self, blank: Step) -> None:
         self.name, self._step = name_of_test(blank), blank
-        self.progress, self.series, self.best = Progress(), Series(), 0.0
-        self._contention_at_best = 0.0
+        self.progress, self.series = Progress(), Series()
+        self._best: dict[str, float] = {}
         self.skipped: str | None = None
         self.crash: str | None = None
 
@@ -56,10 +57,11 @@ class Record:
             assert step.seconds
             self._step, rate = step, (step.flops or step.bytes or 0) / step.seconds
             self.progress.add(step.progress, start)
-            if rate > self.best:
-                self.best, self._contention_at_best = rate, step.contention
-            moment = {"time": start + step.progress.elapsed, "contention": step.contention}
-            self.series.add({"rate": rate, **moment, **{n: getattr(reading, n) for n in _READINGS}})
+            rates = {"rate": rate, "uncontended": rate / (1 - step.contention)}
+            if rate > self._best.get("rate", 0):
+                self._best = rates
+            readings = {name: getattr(reading, name) for name in _READINGS}
+            self.series.add({"time": start + step.progress.elapsed, **rates, **readings})
 
     @property
     def check(self) -> Check:
@@ -100,19 +102,18 @@ class Record:
         return result
 
     @property
-    def kept(self) -> float:
-        """The rate at the end, as a share of the best."""
-        return self._at_the_end("rate") / self.best
+    def is_timed(self) -> bool:
+        """Has it run for long enough to tell its rate at the end from that at the start?"""
+        return len(self.series["rate"]) >= _FEWEST_POINTS and self.progress.elapsed >= _SHORTEST
 
-    @property
-    def cpu_kept(self) -> float:
-        """The same for the CPU's time that other processes left us."""
-        return (1 - self._at_the_end("contention")) / (1 - self._contention_at_best)
+    def kept(self, name: str = "rate") -> float:
+        """The sustained rate or, if it is lower, that at the end, as a share of the best.
 
-    def _at_the_end(self, name: str) -> float:
-        """The highest value in the last eighth of the burn, so that one bad moment is no sag."""
-        values = self.series.known(name)
-        return max(values[-max(2, len(values) // 8) :])
+        The end's is the highest in the last eighth of the burn, so that one bad moment is no sag.
+        """
+        rates = self.series.known(name)
+        sustained, last = median(rates[len(rates) // 2 :]), max(rates[-max(2, len(rates) // 8) :])
+        return min(sustained, last) / self._best[name]
 
 
 def reason_of(check: Check) -> str:
@@ -121,37 +122,36 @@ def reason_of(check: Check) -> str:
 
 def rate_checks(records: Sequence[Record], card: str | None) -> list[Check]:
     """Judge each test's rate against its own best, and against a sound card's of this model."""
-    timed = [
-        record
-        for record in records
-        if len(record.series["rate"]) >= _FEWEST_POINTS and record.progress.elapsed >= _SHORTEST
-    ]
+    timed = sorted((record for record in records if record.is_timed), key=Record.kept)
     if not timed:
         return [Check(_RATE, NOT_CHECKED, "the burn was too short")]
-    timed.sort(key=lambda record: record.kept)
-    sagging = [record for record in timed if record.kept < LEAST_KEPT]
-    words = {each: f"{each.name} kept {percent(each.kept)} of its best rate" for each in sagging}
-    if unexplained := [words[each] for each in sagging if each.kept < LEAST_KEPT * each.cpu_kept]:
+    sagging = [record for record in timed if record.kept() < LEAST_KEPT]
+    words = {each: f"{each.name} kept {percent(each.kept())} of its best rate" for each in sagging}
+    if unexplained := [words[each] for each in sagging if each.kept("uncontended") < LEAST_KEPT]:
         others = f", and {len(unexplained) - 1} more under half" * bool(unexplained[1:])
         own = Check(_RATE, FAILED, f"it sagged: {unexplained[0]}{others}")
     elif sagging:
         own = Check(_RATE, WARNING, f"{words[sagging[0]]}, but other processes took the CPU")
+    elif brief := [each.name for each in records if each.progress.calls and not each.is_timed]:
+        own = Check(_RATE, NOT_CHECKED, f"the burn was too short for {', '.join(brief)}")
     else:
-        own = Check(_RATE, PASSED, f"each test kept {percent(timed[0].kept)} or more of its best")
+        own = Check(_RATE, PASSED, f"each test kept {percent(timed[0].kept())} or more of its best")
     return [own, *([_against_known([r.result for r in timed], card)] if card else [])]
 
 
 def _against_known(results: Sequence[Result], card: str) -> Check:
+    """One slow mode fails no card, since another version of cuBLAS may have a slower kernel."""
     name = "rate for this model"
     shares = {
         name_of_test(result): result.rate / known
         for result in results
         if result.rate and (known := known_burn_rate(result, card))
+        if result.flops or (result.bytes or 0) >= _LEAST_TIMED_BYTES
     }
     if not shares:
         return Check(name, NOT_CHECKED, "there are no known rates to compare with")
-    worst = min(shares, key=shares.__getitem__)
-    share = shares[worst]
-    outcome = FAILED if share < _LEAST_OF_KNOWN else WARNING if share < IN_LINE else PASSED
-    detail = f"{worst}, the lowest of {counted(len(shares), 'test')}, has {percent(share)}"
-    return Check(name, outcome, f"{detail} of a sound card's")
+    worst, usual = min(shares, key=shares.__getitem__), median(shares.values())
+    failed = min(usual, shares.get(MEMORY, 1)) < _LEAST_OF_KNOWN
+    outcome = FAILED if failed else WARNING if shares[worst] < IN_LINE else PASSED
+    detail = f"{percent(usual)} of a sound card's; the lowest is {worst}, {percent(shares[worst])}"
+    return Check(name, outcome, detail)

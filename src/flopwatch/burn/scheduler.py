@@ -47,6 +47,8 @@ def plan_burn(
     jobs: list[BurnJob] = []
     for device in devices:
         usual = {*modes_of(device)} - (_NOT_PLAIN if is_users else set())
+        if device.is_cpu and backend not in {None, "torch"}:  # NumPy's float16 would seem to hang
+            usual = {mode for mode in usual if not MODES[mode].extensions}
         for mode in (mode for mode in MODES if mode in (dtypes or usual)):
             backends = (backend,) if backend else _libraries(device, mode)
             case = case_of(mode, device, threads)
@@ -125,7 +127,7 @@ class Burn(Scheduler):
 
     def _burn(self, supervisor: Supervisor, device: Device) -> None:
         self._burns[device].burn(supervisor, self._began)
-        self._describe(supervisor, device)
+        self._describe_libraries(supervisor, device)
 
     def _results(self) -> list[Result]:
         """None until something has run, so that a bad `--backend` leaves an earlier file alone."""

@@ -2,6 +2,7 @@
 
 import functools
 import math
+import os
 import re
 from typing import TYPE_CHECKING
 
@@ -60,8 +61,6 @@ def burn(
     from flopwatch.analysis.burn import burn_verdicts
     from flopwatch.burn.modes import MODES
     from flopwatch.burn.scheduler import Burn, cpu_threads, plan_burn
-    from flopwatch.devices.gpu import find_gpus
-    from flopwatch.devices.nvml import nvml
     from flopwatch.devices.select import select_devices
     from flopwatch.runner.axes import pick
 
@@ -72,8 +71,8 @@ def burn(
     jobs = plan_burn(devices, threads, backend=backend, dtypes=dtypes, memory=amount)
     measuring.prepare_results(out)
     objections = [] if expect_gpus is None else measuring.count_gpus(expect_gpus)
-    if device == "all" and (reason := find_gpus()[1]) and nvml().sensors():
-        objections.append(f"NVML shows a GPU that could not be burned: {reason}.")
+    if {"all", "cuda"} & {*options.split([device.lower()])}:
+        objections += _unusable_gpus()
 
     scheduler = Burn(jobs, seconds, threads=threads, timeout=timeout, out=out)
     run = scheduler.run
@@ -90,6 +89,21 @@ def burn(
         raise typer.Exit(output.FAILED)
     for verdict in (verdict for verdict in verdicts if not verdict.passed):
         raise InputError(f"nothing could run on {verdict.title}: {verdict.results[0].reason}.")
+
+
+def _unusable_gpus() -> list[str]:
+    """Object if CUDA has fewer cards than NVML, leaving aside those that the user has hidden."""
+    from flopwatch.devices.gpu import find_gpus
+    from flopwatch.devices.nvml import nvml
+    from flopwatch.results.units import counted
+
+    (cards, reason), present = find_gpus(), len(nvml().sensors())
+    if (visible := os.environ.get("CUDA_VISIBLE_DEVICES")) is not None:
+        present = min(present, len(re.findall(r"(?:^|,)\s*(?:[0-9]|GPU-|MIG-)", visible)))
+    if len(cards) >= present:
+        return []
+    lost = counted(present - len(cards), "GPU")
+    return [f"NVML shows {lost} that could not be burned: {reason or f'CUDA has {len(cards)}'}."]
 
 
 def burn_seconds(text: str) -> float:

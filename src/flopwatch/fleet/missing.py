@@ -49,7 +49,7 @@ def missing_cases(devices: Sequence[Device]) -> Iterator[MissingCases]:
 
 
 def _ran(device: Device) -> dict[Key, None]:
-    keys = (case[:3] for case in (*device.timings, *device.failures) if not case.is_burn_check)
+    keys = (case[:3] for case in (*device.timings, *device.failures) if not case.burn_check)
     return dict.fromkeys(key for key in keys if key not in device.skips)
 
 

@@ -54,9 +54,9 @@ class Case(NamedTuple):
         return self[:3], self.sustained
 
     @property
-    def is_burn_check(self) -> bool:
-        """Whether it is a check that every burn makes. Most have a result only if they fail."""
-        return self.kind == "burn" and "test" in json.loads(self.params)
+    def burn_check(self) -> str:
+        """Its name, if it is a check of every burn. Most have a result only if they fail."""
+        return str(json.loads(self.params).get("test", "")) if self.kind == "burn" else ""
 
     @property
     def method(self) -> str:

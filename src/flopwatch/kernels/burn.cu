@@ -42,16 +42,16 @@ extern "C" __global__ void flopwatch_randomize(ulonglong2* array, Word pairs, Wo
     }
 }
 
-// Then poisons `out`, which may be `answer`, so that a product which writes nothing is wrong.
+// Then poisons `answer`, so that a product which writes nothing is wrong.
 extern "C" __global__ void flopwatch_compare(
-    const ulonglong2* answer, const ulonglong2* expected, ulonglong2* out, Word pairs, Word element_bits, Mismatch* total
+    ulonglong2* answer, const ulonglong2* expected, Word pairs, Word element_bits, Mismatch* total
 ) {
     Mismatch own = {};
     FOR_EACH_PAIR(i, pairs) {
         const ulonglong2 found = answer[i], wanted = expected[i];
         own.compare(2 * i, found.x, wanted.x, element_bits);
         own.compare(2 * i + 1, found.y, wanted.y, element_bits);
-        out[i] = {~0ull, ~0ull};
+        answer[i] = {~0ull, ~0ull};
     }
     own.add_to(total);
 }

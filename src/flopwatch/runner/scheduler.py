@@ -148,13 +148,17 @@ class Scheduler:
 
     def _describe(self, supervisor: Supervisor, device: Device) -> None:
         """Add to the machine block what can be seen only while the worker is alive."""
+        if supervisor.worker.running and device in self._cards:  # an idle card slows its link
+            link = nvml().sensor(self._cards[device].uuid).describe()["pcie_generation"]
+            with self._lock:
+                card = self.run.machine["devices"][1 + [*self._cards].index(device)]
+                card["pcie_generation_busy"] = link
+        self._describe_libraries(supervisor, device)
+
+    def _describe_libraries(self, supervisor: Supervisor, device: Device) -> None:
         if not supervisor.worker.running:
             return
         machine = self.run.machine
-        if device in self._cards:  # an idle card slows its link to save power
-            link = nvml().sensor(self._cards[device].uuid).describe()["pcie_generation"]
-            with self._lock:
-                machine["devices"][1 + [*self._cards].index(device)]["pcie_generation_busy"] = link
         with contextlib.suppress(WorkerLostError):
             pools, builds = supervisor.worker.call(describe_libraries)
             with self._lock:
