@@ -17,7 +17,7 @@ import pytest
 import flopwatch
 from flopwatch.backends import all_backends
 from flopwatch.burn import memory
-from flopwatch.burn.bits import Mismatch, Pattern, words_of
+from flopwatch.burn.bits import Mismatch, Pattern, flipped_bits, words_of
 from flopwatch.burn.exact import ROWS, exact_product
 from flopwatch.burn.host import HostBits
 from flopwatch.burn.memory import Amount, MemoryTest
@@ -78,6 +78,11 @@ def test_one_flipped_low_bit_in_one_product_of_many(unlucky):
     assert re.fullmatch(r"C\[3, 5\] is \S+, not \S+: bit 0 flipped; .* in 1 element", words)
 
 
+def test_many_flipped_bits_are_given_as_a_mask():
+    assert flipped_bits(0b1100, 0b0101) == "bits 0, 3 flipped"
+    assert flipped_bits(0xFFF0, 0) == "12 bits flipped (0xfff0)"
+
+
 def always_flips(a, b, out):
     np.matmul(a, b, out=out).view(f"u{out.itemsize}")[15, 31] ^= 1
 
@@ -120,7 +125,7 @@ def test_a_fault_on_random_data_names_the_right_value():
             out[0, 1:3] = np.nan
 
     ((_, words),) = products(gemm).faults
-    assert words.startswith(f"C[0, 1] is nan, not {right[0]}: bits ")
+    assert words.startswith(f"C[0, 1] is nan, not {right[0]}: ")
     assert words.endswith("other products of the same inputs in 2 elements")
 
 

@@ -202,11 +202,12 @@ def job(index=0, **more):
     return Scripted(device=device, names=("bfloat16",), case=CASE, backends=("torch",), **more)
 
 
-def recorded(rates, contention=0.0):
+def recorded(rates, contention=0.0, device="cuda:0"):
     """Steps of a second. Other processes take a share of those that are slower than the first."""
     record = Record(job().blank(""))
     for second, rate in enumerate(rates):
         step = job(seconds=1).step(1e9 / rate, contention * (rate < rates[0]))
+        step.device = device
         record.add(step, second, Reading(power=700.0))
     return record
 
@@ -236,6 +237,18 @@ def test_a_card_that_is_slow_from_the_start(monkeypatch, rate, outcome):
     monkeypatch.setattr(acceptance, "known_cards", lambda: {"Card": known})
     checks = [rate_checks([recorded([rate] * 8)], name)[1] for name in ("Card", "Other")]
     assert [check.outcome for check in checks] == [outcome, "not checked"]
+
+
+@pytest.mark.parametrize(("rate", "outcome"), [(55, "pass"), (45, "warning"), (35, "FAIL")])
+def test_a_cpu_may_lose_half_to_a_neighbour_on_its_core(rate, outcome):
+    (check,) = rate_checks([recorded([100] + [rate] * 9, device="cpu")], None)
+    assert check.outcome == outcome
+
+
+def test_a_mode_that_was_only_set_up_has_not_passed():
+    record = Record(job().blank(""))
+    record.add(job().step(1e-3), 0, Reading(), timed=False)
+    assert (record.check.outcome, record.result.status) == ("not checked", "skipped")
 
 
 def test_a_test_with_too_few_steps_is_not_said_to_have_kept_its_rate():

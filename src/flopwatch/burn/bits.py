@@ -6,6 +6,7 @@ from typing import Any, NamedTuple, Protocol
 WORDS = 2**64
 MOST_COMPARISONS = 4096
 """Between two calls of `collect`."""
+_MOST_LISTED = 8
 _ODD = 0x9E3779B97F4A7C15  # so no two addresses get the same word
 
 
@@ -66,4 +67,6 @@ def words_of(array: Any) -> Any:
 def flipped_bits(got: int, expected: int) -> str:
     """Such as `bits 0, 3 flipped`. Bit 0 is the lowest."""
     bits = [str(bit) for bit in range(64) if (got ^ expected) >> bit & 1]
+    if len(bits) > _MOST_LISTED:
+        return f"{len(bits)} bits flipped ({got ^ expected:#x})"
     return f"bit{'s' * (len(bits) > 1)} {', '.join(bits)} flipped"

@@ -78,7 +78,7 @@ class ProductJob(BurnJob):
             if test.has_answered:
                 raise
             drain_gpus()  # a GPU that is beyond use raises here, which fails it
-            raise UnavailableError(f"the first product raised {describe(error)}") from None
+            raise UnavailableError(f"the first product failed: {describe(error)}") from None
 
     def _build(self) -> tuple[str, Operator]:
         refusals = []

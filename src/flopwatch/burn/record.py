@@ -18,6 +18,7 @@ from flopwatch.analysis.burn import (
 from flopwatch.burn.jobs import Step
 from flopwatch.burn.progress import Progress
 from flopwatch.burn.series import Series
+from flopwatch.devices.device import CPU
 from flopwatch.devices.nvml import Reading
 from flopwatch.errors import WRONG
 from flopwatch.results.result import Result
@@ -26,6 +27,7 @@ from flopwatch.results.units import percent
 
 _READINGS = ("sm_clock", "memory_clock", "power", "temperature")
 _FEWEST_POINTS, _SHORTEST = 4, 0.5  # and seconds, of one test
+_LEAST_KEPT_ON_A_CPU = 0.4
 _LEAST_OF_KNOWN = 0.75  # as in DCGM
 _LEAST_TIMED_BYTES = 16e9  # a shorter pass shows the launches more than the memory
 _RATE = "sustained rate"
@@ -74,7 +76,7 @@ class Record:
             return Check(name, FAILED, f"{WRONG} in {done.wrong:,} of {count}", faults)
         if self.crash:
             return Check(name, FAILED, "it stopped, which ended this device's burn", faults)
-        if self.skipped or done.calls < 2:  # the second pass checks the inverse pattern
+        if self.skipped or not done.elapsed:  # setting up is no test of a hot device
             return Check(name, NOT_CHECKED, self.skipped or "the burn ended too soon")
         if is_memory:
             return Check(name, PASSED, f"{count} over {self._step.note}")
@@ -91,8 +93,8 @@ class Record:
         result.telemetry = {name: self.series[name] for name in ("time", "rate", *_READINGS)}
         if check.outcome == FAILED:
             result.fail(reason_of(check))
-        elif check.outcome == NOT_CHECKED or not rates:
-            result.skip(self.skipped or "the burn ended before it was timed")
+        elif check.outcome == NOT_CHECKED:
+            result.skip(check.detail)
         else:
             work = result.flops or result.bytes or 0
             result.samples = [work / rate for rate in rates[len(rates) // 2 :]]
@@ -115,6 +117,12 @@ class Record:
         sustained, last = median(rates[len(rates) // 2 :]), max(rates[-max(2, len(rates) // 8) :])
         return min(sustained, last) / self._best[name]
 
+    @property
+    def has_sagged(self) -> bool:
+        """By more than other processes, or another guest's thread on the same core, explain?"""
+        least = _LEAST_KEPT_ON_A_CPU if self._step.device == CPU else LEAST_KEPT
+        return self.kept("uncontended") < least
+
 
 def reason_of(check: Check) -> str:
     return f"{check.name}: {check.detail}" + "".join(f"; {first}" for first in check.faults[:1])
@@ -127,11 +135,11 @@ def rate_checks(records: Sequence[Record], card: str | None) -> list[Check]:
         return [Check(_RATE, NOT_CHECKED, "the burn was too short")]
     sagging = [record for record in timed if record.kept() < LEAST_KEPT]
     words = {each: f"{each.name} kept {percent(each.kept())} of its best rate" for each in sagging}
-    if unexplained := [words[each] for each in sagging if each.kept("uncontended") < LEAST_KEPT]:
+    if unexplained := [words[each] for each in sagging if each.has_sagged]:
         others = f", and {len(unexplained) - 1} more under half" * bool(unexplained[1:])
         own = Check(_RATE, FAILED, f"it sagged: {unexplained[0]}{others}")
     elif sagging:
-        own = Check(_RATE, WARNING, f"{words[sagging[0]]}, but other processes took the CPU")
+        own = Check(_RATE, WARNING, f"{words[sagging[0]]}, but other work may share the CPU")
     elif brief := [each.name for each in records if each.progress.calls and not each.is_timed]:
         own = Check(_RATE, NOT_CHECKED, f"the burn was too short for {', '.join(brief)}")
     else:
