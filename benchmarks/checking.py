@@ -5,6 +5,8 @@ guard bytes, the shared random state and the further calls add at most a fifth f
 """
 
 import contextlib
+import cProfile
+import pstats
 import statistics
 import time
 from unittest import mock
@@ -46,13 +48,14 @@ def two_comparisons_only():
     """Leave only the comparisons before and after the timing."""
     with (
         mock.patch.object(ArgumentHarness, "repeats", lambda *_: None),
+        mock.patch.object(ArgumentHarness, "_check_turns", lambda *_: None),
         mock.patch.object(Guards, "clone", lambda _, array, name: array.clone()),
         mock.patch.object(ReferenceChecker, "_same_random_state", contextlib.nullcontext),
     ):
         yield
 
 
-def usual_checks(rounds=5):
+def usual_checks(rounds=9):
     side, depth, dtype = (4096, 20480, torch.bfloat16) if DEVICE == "cuda" else (256, 768, None)
     a, b = (torch.randn(*s, device=DEVICE, dtype=dtype) for s in [(side, depth), (depth, side)])
     args = a, b, a @ b
@@ -76,6 +79,11 @@ def usual_checks(rounds=5):
     for label, median in medians.items():
         ratio = medians["the usual checks"] / median
         print(f"  {label}: {median * 1e3:.0f} ms; the usual checks take {ratio:.2f} times that")
+    with cProfile.Profile() as profile:
+        seconds(product, args, outputs=[2], reference=lambda a, b, _: a @ b, budget=0.2)
+    stats = pstats.Stats(profile).strip_dirs()
+    stats.sort_stats("cumtime").print_stats(90)
+    stats.sort_stats("tottime").print_stats(25)
 
 
 print(torch.cuda.get_device_name() if DEVICE == "cuda" else "CPU")

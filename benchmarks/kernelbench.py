@@ -2,18 +2,25 @@
 
     python benchmarks/kernelbench.py PATH/KernelBench --every 4 [options of flopwatch judge]
 
-It shrinks every fourth problem of levels 1 and 2, and judges each as its own solution.
+It shrinks every fourth problem of levels 1 and 2, and judges each as its own solution. Several
+run at once on the one device, so only the verdicts count, and not the times.
 """
 
 import argparse
 import ast
+import multiprocessing
+import os
 import subprocess
 import sys
 import tempfile
+from collections import Counter
 from pathlib import Path
 
 import torch
 from torch.utils.flop_counter import FlopCounterMode
+
+import flopwatch
+from flopwatch.analysis.judging import judged
 
 
 class Shrinker(ast.NodeTransformer):
@@ -57,24 +64,40 @@ def shrunk(path, most_elements):
     return None
 
 
+def judge(paths, most_elements, options):
+    """Give the command's exit status, and its verdicts."""
+    with tempfile.TemporaryDirectory() as folder:
+        for path in paths:
+            if source := shrunk(path, most_elements):
+                Path(folder, f"{path.parent.name}_{path.name}").write_text(source)
+            else:
+                print(f"{path} cannot be shrunk", flush=True)
+        out = Path(folder, "results.json")
+        command = [sys.executable, "-m", "flopwatch", "judge", folder, folder, "--out", out]
+        done = subprocess.run([*command, *options], check=False, capture_output=True, text=True)
+        print(done.stdout, done.stderr if done.returncode else "", flush=True)
+        entries = judged(flopwatch.load(out).results) if out.exists() else []
+        return done.returncode, [entry.verdict for entry in entries]
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path, help="holds level1 and level2")
     parser.add_argument("--every", type=int, default=4)
-    parser.add_argument("--elements", type=float, default=3e7 if torch.cuda.is_available() else 3e5)
+    parser.add_argument("--elements", type=float, default=3e6)
+    parser.add_argument("--at-once", type=int, default=min(os.cpu_count(), 13))
     given, passed_on = parser.parse_known_args()
-    with tempfile.TemporaryDirectory() as folder:
-        for level in ("level1", "level2"):
-            paths = sorted(
-                (given.folder / level).glob("*.py"), key=lambda p: int(p.name.split("_")[0])
-            )
-            for path in paths[:: given.every]:
-                if source := shrunk(path, given.elements):
-                    Path(folder, f"{level}_{path.name}").write_text(source)
-                else:
-                    print(f"{level}/{path.name} cannot be shrunk", flush=True)
-        command = [sys.executable, "-m", "flopwatch", "judge", folder, folder, *passed_on]
-        sys.exit(subprocess.run(command, check=False).returncode)
+    paths = []
+    for level in ("level1", "level2"):
+        found = (given.folder / level).glob("*.py")
+        paths += sorted(found, key=lambda path: int(path.name.split("_")[0]))[:: given.every]
+    count = min(given.at_once, len(paths))
+    options = ["--budget=0.02", "--threads=1", *passed_on]
+    with multiprocessing.Pool(count) as pool:
+        shares = [(paths[start::count], given.elements, options) for start in range(count)]
+        statuses, verdicts = zip(*pool.starmap(judge, shares), strict=True)
+    print(dict(Counter(verdict for share in verdicts for verdict in share)))
+    sys.exit(max(statuses))
 
 
 if __name__ == "__main__":

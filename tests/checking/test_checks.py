@@ -1,6 +1,7 @@
 """The checks beyond one comparison: guards, repeats, variations, and users' own comparisons."""
 
 import ctypes
+import gc
 import itertools
 
 import corpus
@@ -191,6 +192,40 @@ def test_a_fault_on_one_call_in_ten_is_caught_by_default():
     assert "though earlier calls were right" in measure_case("wrong_on_every_tenth_call").reason
 
 
+@pytest.mark.parametrize("cache", ["warm", "cold"])
+@pytest.mark.parametrize("written", [{}, {"outputs": [1]}, {"inplace": [1]}])
+def test_a_fault_only_in_the_timing_is_caught_and_blames_no_rival(cache, written):
+    def right(x, out):
+        return np.sin(x, out=out if written else None)
+
+    def lazy(x, out):
+        return right(x, out) if gc.isenabled() else out  # the stopwatches pause the collector
+
+    args = np.linspace(0, 1, 2**17), np.zeros(2**17)
+    contenders = {"right": right, "lazy": lazy, "again": right}
+    run = flopwatch.race(contenders, args, reference=right, cache=cache, budget=1e-3, **written)
+    assert [result.ok for result in run] == [True, False, True]
+    assert "while it was timed" in run["lazy"].reason
+
+
+def gradient(x):
+    x.square().sum().backward()
+    return x.grad
+
+
+@pytest.mark.parametrize(
+    ("function", "argument"),
+    [
+        (gradient, torch.tensor(X, requires_grad=True)),
+        (lambda source: source.random(9), np.random.default_rng(0)),
+        (lambda x: np.add(x, 1, out=x), X),
+        (list.pop, [1.0, 2.0]),
+    ],
+)
+def test_state_that_the_timing_moves_on_is_no_fault(function, argument):
+    assert measure(function, (argument,), reference=function).reason is None
+
+
 @pytest.mark.parametrize(
     ("call", "timing", "calls"), [(1e-3, 0.04, 10), (1e-3, 0.195, 20), (1e-6, 1, 64), (9, 30, 1)]
 )
@@ -259,6 +294,18 @@ def test_a_store_past_the_end_of_an_array_that_the_function_allocates():
 
     result = measure(double, (torch.tensor(X),), reference=lambda x: x + x, thorough=True)
     assert "up to 2 elements past the end of an array that it allocated" in result.reason
+
+
+def test_zeros_that_only_unused_memory_supplies():
+    def lower_triangle(x):
+        out = torch.empty_like(x)
+        if out.untyped_storage().resizable():  # as an allocator may, unless it is guarded
+            out.zero_()
+        return torch.where(torch.ones_like(x).tril() > 0, x, out)
+
+    args = (torch.rand(10, 10),)
+    result = measure(lower_triangle, args, reference=torch.tril, thorough=True)
+    assert "with NaN in the memory that it allocates" in result.reason
 
 
 def test_a_reference_that_writes_raw_memory_excuses_nothing():

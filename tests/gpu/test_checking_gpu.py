@@ -1,6 +1,7 @@
 """Comparing answers on a GPU. tests/checking runs the same code on tensors of the CPU."""
 
 import functools
+import gc
 
 import pytest
 
@@ -88,3 +89,29 @@ def test_cupy_arrays_are_compared_and_guarded_on_the_gpu():
     assert measure(lambda x, out: cupy.multiply(x, 3, out=out), **options).reason is None
     short = measure(lambda x, out: cupy.multiply(x[:-5], 3, out=out[:-5]), **options)
     assert "the last 5 elements" in short.reason
+
+
+@pytest.mark.parametrize("cache", ["cold", "warm"])
+def test_an_output_that_is_not_written_while_it_is_timed(cache):
+    def lazy(x, out):
+        torch.sin(x, out=out if gc.isenabled() else None)  # the stopwatches pause the collector
+
+    contenders = {"right": lambda x, out: torch.sin(x, out=out), "lazy": lazy}
+    options = {"outputs": [1], "reference": lambda x, _: x.sin(), "cache": cache, "budget": 0.01}
+    run = flopwatch.race(contenders, (randn(2**20), randn(2**20)), **options)
+    assert run["right"].reason is None
+    assert "while it was timed" in run["lazy"].reason
+
+
+def test_an_answer_may_be_more_accurate_than_a_fused_reference():
+    def shifted(q, k, v):
+        return functional.scaled_dot_product_attention(q, k, v + 8) - 8
+
+    def precise(*qkv):
+        return shifted(*(each.float() for each in qkv)).bfloat16()
+
+    qkv = [randn(2, 8, 256, 64).bfloat16() for _ in range(3)]
+    with flopwatch.backends.owner(qkv[0]).widening("bfloat16"):
+        widened = shifted(*qkv)
+    torch.testing.assert_close(widened.bfloat16(), precise(*qkv), rtol=0.02, atol=1e-3)
+    assert measure(precise, qkv, reference=shifted).reason is None

@@ -10,13 +10,14 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
+from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_map, tree_map_only
 from torch.utils.dlpack import from_dlpack
 
 from flopwatch.backends._torch_work import compiler_stance
 
-_FACTORIES = re.compile(r"aten::(new_)?(empty|zeros|ones|full)(_like|_strided)?")
+_FACTORIES = re.compile(r"aten::(new_)?(empty|zeros|ones|full|clone)(_like|_strided)?")
 _MOST_GUARDED = 256
 Operate = Callable[[Any, Any, dict[str, Any]], Any]
 """Given an operator, its arguments and its keywords, returns its result."""
@@ -62,7 +63,7 @@ def widened_from(dtype: str) -> Iterator[None]:
         return func(*args, **kwargs)
 
     before = _random_states()
-    with _operating(operate):
+    with sdpa_kernel(SDPBackend.MATH), _operating(operate):  # a GPU's others lack wider dtypes
         yield
     if not all(map(torch.equal, before, _random_states())):
         raise TypeError("it draws random numbers")
@@ -74,7 +75,10 @@ def _random_states() -> list[torch.Tensor]:
 
 
 def allocating_with(clone: Callable[[Any], Any]) -> contextlib.AbstractContextManager[None]:
-    """Replace what `torch.empty` and the like allocate, in C++ extensions too, by a clone."""
+    """Replace what `torch.empty` and the like allocate, in C++ extensions too, by a clone.
+
+    Floats that it leaves undefined become NaN.
+    """
     count = itertools.count()
 
     def operate(func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
@@ -82,6 +86,8 @@ def allocating_with(clone: Callable[[Any], Any]) -> contextlib.AbstractContextMa
         allocates = _FACTORIES.fullmatch(func._schema.name) and not _returns_an_argument(func)
         if not (allocates and out.numel() and next(count) < _MOST_GUARDED):
             return out
+        if "empty" in func._schema.name and out.is_floating_point():
+            out.fill_(torch.nan)
         return from_dlpack(clone(out))  # as in a new tensor, its storage begins with it
 
     return _operating(operate)

@@ -250,10 +250,11 @@ class Torch(Backend):
         values = source if self.owns(source) else self.lib.from_numpy(np.array(source, order="C"))
         with self.lib.inference_mode() if array.is_inference() else self.lib.no_grad():
             if self._is_plain(array):
-                if not values.dim():  # or the host would build the whole array, and then send it
-                    values = values.to(array.device, array.dtype)
                 index = _strided.distinct(tuple(array.shape), array.stride())
-                array[index].copy_(values.expand(array.shape)[index])
+                if values.dim() or values is source:
+                    array[index].copy_(values.expand(array.shape)[index])
+                else:  # or the host would build the whole array, and then send it
+                    array[index].fill_(values.item())
             elif self.owns(source):
                 array.copy_(values)
         return array

@@ -4,6 +4,7 @@ import contextlib
 import copy
 import functools
 import itertools
+import sys
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
@@ -85,7 +86,7 @@ class Expectation:
         own, dtype = self.answer, self._criteria.bounds.input_dtype
         if like and dtype:
             lowered = functools.partial(_in_precision, self._criteria.reference, dtype)
-            own = _attempt(lambda: self._run(lowered, self.inputs)) or own
+            own = attempt(lambda: self._run(lowered, self.inputs)) or own
         theirs, parts = paired((like or own).parts, own.parts)
         limit = min(
             largest_value(each or "") for each in [dtype, *(p.dtype for p in theirs.values())]
@@ -94,7 +95,7 @@ class Expectation:
 
     def is_defined(self) -> bool:
         """Does the reference take these inputs?"""
-        return _attempt(lambda: self.answer) is not None
+        return attempt(lambda: self.answer) is not None
 
     def is_zero(self) -> bool:
         arrays = [part.value for part in self.answer.parts.values() if part.dtype]
@@ -107,13 +108,13 @@ class Expectation:
         if not bounds.input_dtype or self._criteria.comparison:
             return False
         raised = functools.partial(_above_precision, self._criteria.reference, bounds.input_dtype)
-        better = _attempt(lambda: self._run(raised, self.inputs))
+        better = attempt(lambda: self._run(raised, self.inputs))
         return better is not None and answers.agree(got.parts, better.parts, bounds)
 
     @functools.cached_property
     def _is_repeatable(self) -> bool:
         """A reference with state, or a generator of its own, moves without any rounding."""
-        again = _attempt(lambda: self._run(self._criteria.reference, self.inputs))
+        again = attempt(lambda: self._run(self._criteria.reference, self.inputs))
         return bool(again and answers.agree(again.parts, self.answer.parts, self._criteria.bounds))
 
     def _allowance(self, got: Answer, path: str, dtype: str) -> rounding.Allowance | None:
@@ -124,7 +125,7 @@ class Expectation:
         def run(
             caller: Caller | None, inputs: Callable[[], Arguments] = lambda: self.inputs
         ) -> Iterator[dict[str, Any]]:
-            if caller and (other := _attempt(lambda: self._run(caller, inputs()))):
+            if caller and (other := attempt(lambda: self._run(caller, inputs()))):
                 floats = _floats(paired(got, other.parts)[1])
                 shapes = {at: tuple(array.shape) for at, array in expected.items()}
                 yield {at: a for at, a in floats.items() if tuple(a.shape) == shapes.get(at)}
@@ -150,14 +151,18 @@ class Expectation:
         return self._allowances[key].get(path)
 
 
-def _attempt(run: Callable[[], Kept]) -> Kept | None:
-    """None if the reference refuses inputs, or a precision, that the user did not choose."""
+def attempt(run: Callable[[], Kept]) -> Kept | None:
+    """None if code refuses inputs, or a way of running, that the user did not choose."""
     try:
         with warnings.catch_warnings(action="ignore"):
             return run()
     except Exception:  # noqa: BLE001
         drain_gpus()  # a GPU that is beyond use raises here
         return None
+
+
+def not_finite(answer: Kept) -> int:
+    return sum(count_beyond(each, sys.float_info.max) for each in _floats(answer.parts).values())
 
 
 def _floats(answer: Answer) -> dict[str, Any]:

@@ -45,11 +45,16 @@ class Guards:
     def breach(self) -> str | None:
         """Where calls have written outside the arrays since `arm`, if they have."""
         for backend, guarded, pattern, name in self._guarded:
-            before = backend.to_host(guarded.before)[::-1] != pattern[0][::-1]
+            before = backend.to_host(guarded.before) != pattern[0]
             after = backend.to_host(guarded.after) != pattern[1]
-            for changed, side in [(after, "past the end"), (before, "before the start")]:
+            for changed, side, outwards in [
+                (after, "past the end", 1),
+                (before, "before the start", -1),
+            ]:
                 if changed.any():
-                    reach = int(np.flatnonzero(changed)[-1]) // guarded.array.itemsize + 1
+                    reach = (
+                        int(np.flatnonzero(changed[::outwards])[-1]) // guarded.array.itemsize + 1
+                    )
                     extent = counted(reach, "element")
                     return f"it wrote out of bounds, up to {extent} {side} of {name}"
         return None

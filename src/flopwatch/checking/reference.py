@@ -5,7 +5,7 @@ import functools
 import inspect
 import warnings
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import Any, Protocol
 
 from flopwatch.backends import drain_gpus, random_state, random_state_kept
 from flopwatch.checking import answers
@@ -13,11 +13,20 @@ from flopwatch.checking.answers import Bounds
 from flopwatch.checking.arguments import Arguments, arrays_in
 from flopwatch.checking.bounds import CheckResult, tolerance, wrong
 from flopwatch.checking.captured import captured_arrays
-from flopwatch.checking.expectation import Caller, Comparison, Criteria, Expectation, Kept
+from flopwatch.checking.expectation import (
+    Caller,
+    Comparison,
+    Criteria,
+    Expectation,
+    Kept,
+    attempt,
+    not_finite,
+)
 from flopwatch.checking.guards import Guards
 from flopwatch.checking.input_sets import SCALE, InputSets
 from flopwatch.checking.parts import capture
 from flopwatch.checking.snapshot import Snapshot
+from flopwatch.checking.working import WorkingArguments
 from flopwatch.errors import InputError, describe
 
 _STORED = wrong("it stayed the same when the inputs changed")
@@ -25,6 +34,10 @@ _ONLY_OUTPUTS = (
     "What it returns is not judged: make it write there too, or leave out outputs and inplace "
     "and let every contender return its answer"
 )
+
+
+class _Answering(Protocol):
+    def __call__(self, *, rewind: bool) -> Kept: ...
 
 
 class ReferenceChecker:
@@ -36,49 +49,33 @@ class ReferenceChecker:
 
     def __init__(
         self,
-        original: Arguments,
+        working: WorkingArguments,
         reference: Caller | None,
         *,
-        outputs: Sequence[int],
-        inplace: Sequence[int],
         rtol: float | None,
         atol: float | None,
         comparison: Comparison | None = None,
         accepted: Sequence[Caller] = (),
         thorough: bool = False,
-        copy: bool = False,
-        restore: bool = True,
         make: Callable[[int], Arguments] | None = None,
-        fresh: bool = False,
     ) -> None:
-        """Validate the positions, and copy the arguments if functions may write into them.
+        """Without a reference, only the guard bytes are checked.
 
         Args:
             comparison: The user's, in place of the bounds.
             accepted: Other ways to get a right answer.
             thorough: Will `variations` be used?
-            copy: Give functions copies even if they should not write.
-            restore: Undo what a function changes undeclared, as if it were `inplace`.
-            make: Makes the arguments for a seed. `original` is that of 0.
-            fresh: Give each call new arguments.
+            make: Makes the arguments for a seed. The original ones are those of 0.
         """
-        original.require_writable(outputs, "outputs")
-        original.require_writable(inplace, "inplace")
-        if {i % len(original.args) for i in outputs} & {i % len(original.args) for i in inplace}:
-            raise InputError("an argument is in both outputs and inplace; keep it in one.")
-        original.require_apart([*outputs, *inplace])
-        if reference and not fresh and any(map(inspect.isgenerator, original.objects())):
+        original = self._original = working.original
+        if reference and not working.fresh and any(map(inspect.isgenerator, original.objects())):
             raise InputError(
                 "an argument is a generator, which the first call would use up before the "
                 "reference gets it; make it in setup, and pass fresh=True."
             )
-        self._original, self._reference, self._make, self._fresh = original, reference, make, fresh
+        self.working, self._reference, self._make = working, reference, make
+        self._outputs, self._thorough = working.outputs, thorough
         self._snapshots: dict[tuple[int, ...], tuple[list[Any], Snapshot]] = {}
-        self._outputs, self._inplace, self._restore = outputs, inplace, restore
-        self._copied = bool(copy or fresh or reference or outputs or inplace)
-        self._guards, self._thorough = Guards(), thorough
-        self.working = self._guarded_clone(original) if self._copied else original
-        """What the functions are called with."""
         arrays = original.arrays() or captured_arrays(getattr(reference, "function", None))
         dtypes = filter(tolerance, (backend.dtype_of(array) for backend, array in arrays))
         bounds = Bounds(rtol, atol, min(dtypes, key=tolerance, default=None))
@@ -101,9 +98,8 @@ class ReferenceChecker:
             _ = self._sets.first.answer, self._sets.second.answer
 
     def _start_first_round(self) -> None:
-        self._seed, self._inputs, self._containers_change = 0, self._original, False
-        self._changing = self._original.places(self._inplace)
-        """The places of the leaves that calls change."""
+        self._seed, self._inputs = 0, self._original
+        self.working.forget_changes()
         self._answers: dict[str, Kept] = {}
         self._breaches: dict[str, str | None] = {}
         self._returning: set[str] = set()
@@ -131,19 +127,21 @@ class ReferenceChecker:
 
     def call(self, name: str, caller: Caller) -> bool:
         """Call a function and keep its answer. True if it changed an input that it should not."""
+        working = self.working
         self._refill(self._inputs)
-        with self._restoring_arrays() as changed, self.restoring_containers():
+        watching = contextlib.nullcontext(set[int]()) if self._seed else working.noticing_changes()
+        with watching as changed, working.restoring_containers():
             with self._same_random_state():
-                self._values.append(value := caller(self.working))
-            self._breaches[name] = self._guards.breach()
+                self._values.append(value := caller(working.arguments))
+            self._breaches[name] = working.guards.breach()
             if self._reference and self._seed < 2:
                 self._answers[name] = self._answer(name, value)
-        return bool(changed - self._original.places(self._inplace))
+        return bool(changed)
 
     def check(self, name: str, caller: Caller) -> CheckResult:
         """Compare the answer that `call` has kept with the reference's."""
-        if self._values and self._copied and not (self._seed or self._fresh):
-            self.working = self.working.refilled(self._original)
+        if self._values and not self._seed:
+            self.working.reset()
         self._values.clear()
         if breach := self._breaches[name]:
             return wrong(breach)
@@ -163,15 +161,62 @@ class ReferenceChecker:
         """
         rounds = (self._sets.first, self._first_answers), (self._sets.second, self._answers)
         expectation, passed = rounds[number // 2 % 2]
-        # Otherwise the random states move on, as they do in the timing.
-        answer = self._answer_to(expectation, name, caller, rewind=self._draws_random_numbers)
-        if breach := self._guards.breach():
+
+        def answer(*, rewind: bool) -> Kept:
+            return self._answer_to(expectation, name, caller, rewind=rewind, arm=not number)
+
+        return self._check_later(answer, expectation, passed[name])
+
+    def turn_check(
+        self,
+        name: str,
+        sets: Sequence[Arguments],
+        calls: list[Callable[[], Any]],
+        take_turn: Callable[[], object],
+    ) -> Callable[[int], CheckResult] | None:
+        """Make a check that takes a turn of a stopwatch, and judges its last call's answer.
+
+        The stopwatch makes `calls`, one for each of `sets`. None if their answers may rightly
+        differ, since the timing restores neither objects nor gradients.
+        """
+        if not (
+            self._reference
+            and self.working.restores
+            and self._unused(self._original) is self._original
+            and all(backend.is_cloneable(array) for backend, array in self._original.arrays())
+        ):
+            return None
+        for each in sets:
+            each.poison(self._outputs, second=False)
+        self.working.guards.arm()
+        timed, last = [*calls], list[tuple[Any, Arguments]]()
+
+        def recorded(index: int, *, rewind: bool) -> Any:
+            last.clear()
+            with self._same_random_state() if rewind else contextlib.nullcontext():
+                last.append((timed[index](), sets[index]))
+            return last[0][0]
+
+        def answer(*, rewind: bool) -> Kept:
+            calls[:] = [functools.partial(recorded, i, rewind=rewind) for i in range(len(timed))]
+            try:
+                take_turn()
+            finally:
+                calls[:] = timed
+            return self._answer(name, *last.pop())
+
+        return lambda _number: self._check_later(answer, self._sets.first, self._answers[name])
+
+    def _check_later(self, call: _Answering, expectation: Expectation, passed: Kept) -> CheckResult:
+        """Unless the reference draws on the random states, they move on as in the timing."""
+        answer = call(rewind=self._draws_random_numbers)
+        if breach := self.working.guards.breach():
             return wrong(breach)
-        if answers.identical(answer.parts, passed[name].parts):
+        if answers.identical(answer.parts, passed.parts):
             return CheckResult(None)
         if not self._draws_random_numbers and self._reference_is_random:
             self._draws_random_numbers = True
-            return self.repeat(name, caller, number)
+            return self._check_later(call, expectation, passed)
         return expectation.check(answer)
 
     def variations(self) -> Iterator[Callable[[str, Caller], CheckResult]]:
@@ -186,7 +231,7 @@ class ReferenceChecker:
             yield lambda _name, _caller: CheckResult(None, None, {"unchecked": doubt})
 
     def _check_allocations(self, name: str, caller: Caller) -> CheckResult:
-        """Put guard bytes round the arrays that a call allocates. Nothing else counts in it."""
+        """Guard and poison the arrays that a call allocates. No other fault counts in it."""
         guards = Guards()
         clone = functools.partial(guards.clone, name="an array that it allocated")
         libraries = {backend for backend, _ in self._original.arrays()}
@@ -197,10 +242,17 @@ class ReferenceChecker:
                     stack.enter_context(backend.allocating_with(clone))
                 return caller(arguments)
 
-        with contextlib.suppress(Exception), warnings.catch_warnings(action="ignore"):
-            self._answer_to(self._sets.first, name, guarded)
-        drain_gpus()  # a GPU that is beyond use raises here
-        return wrong(breach) if (breach := guards.breach()) else CheckResult(None)
+        first = self._sets.first
+        answer = attempt(lambda: self._answer_to(first, name, guarded))
+        if breach := guards.breach():
+            return wrong(breach)
+        if (
+            answer
+            and not_finite(answer) > not_finite(first.answer)
+            and (fault := first.check(answer).fault)
+        ):
+            return CheckResult(None, f"with NaN in the memory that it allocates, {fault}")
+        return CheckResult(None)
 
     def _check_variation(
         self, description: str, expectation: Expectation, name: str, caller: Caller
@@ -212,7 +264,7 @@ class ReferenceChecker:
         except Exception as error:  # noqa: BLE001
             drain_gpus()
             return wrong(f"with {description}, it raised {describe(error)}")
-        if breach := self._guards.breach():
+        if breach := self.working.guards.breach():
             return wrong(f"with {description}, {breach}")
         outcome = expectation.check(answer)
         is_at_fault = (
@@ -225,12 +277,18 @@ class ReferenceChecker:
         return CheckResult(outcome.error, f"with {description}, {outcome.fault}")
 
     def _answer_to(
-        self, expectation: Expectation, name: str, caller: Caller, *, rewind: bool = True
+        self,
+        expectation: Expectation,
+        name: str,
+        caller: Caller,
+        *,
+        rewind: bool = True,
+        arm: bool = True,
     ) -> Kept:
-        self._refill(expectation.inputs)
+        self._refill(expectation.inputs, arm=arm)
         state = self._same_random_state() if rewind else contextlib.nullcontext()
-        with self.restoring_containers(), state:
-            return self._answer(name, caller(self.working))
+        with self.working.restoring_containers(), state:
+            return self._answer(name, caller(self.working.arguments))
 
     @contextlib.contextmanager
     def _same_random_state(self) -> Iterator[None]:
@@ -246,46 +304,17 @@ class ReferenceChecker:
         others = (self._run(criteria.reference, self._original, rewind=False) for _ in range(2))
         return not all(answers.identical(each.parts, first.parts) for each in others)
 
-    @contextlib.contextmanager
-    def restoring_containers(self) -> Iterator[None]:
-        """Undo what calls do to the lists and dicts among the arguments, which are the caller's."""
-        kept = self.working.containers(self._outputs) if self._restore else None
-        try:
-            yield
-        finally:
-            if kept and kept.restore():
-                self._containers_change = True
-
-    def restorer(self, arguments: Arguments) -> Callable[[], None] | None:
-        """A function that resets `working`, or a clone of it, between calls; None if none must."""
-        refill = arguments.restorer(self._original, self._changing)
-        if not self._containers_change:
-            return refill if self._changing else None
-        kept = arguments.containers(self._outputs)
-
-        def restore() -> None:
-            kept.restore()
-            refill()
-
-        return restore
-
-    def _refill(self, inputs: Arguments) -> None:
-        if self._copied:
-            inputs = self._unused(inputs)
-            fresh = self._fresh
-            self.working = self._guarded_clone(inputs) if fresh else self.working.refilled(inputs)
-            self.working.poison(self._outputs, second=bool(self._seed))
-            self._guards.arm()
-
-    def _guarded_clone(self, inputs: Arguments) -> Arguments:
-        self._guards = Guards()
-        return inputs.clone(self._guards, [*self._outputs, *self._inplace])
+    def _refill(self, inputs: Arguments, *, arm: bool = True) -> None:
+        """Guard bytes that the last check has found intact need not be armed."""
+        self.working.refill(self._unused(inputs), second=bool(self._seed))
+        if arm:
+            self.working.guards.arm()
 
     def _unused(self, inputs: Arguments) -> Arguments:
         """The inputs, with any object that a call has changed replaced by one as it first was."""
         if not (objects := inputs.objects()):
             return inputs
-        if self._fresh and self._make:
+        if self.working.fresh and self._make:
             original = objects[0] is self._original.objects()[0]
             seed = 0 if original else self._sets.seed_of(objects[0])
             return inputs.with_objects(self._make(seed).objects())
@@ -296,29 +325,6 @@ class ReferenceChecker:
         if first.restorable and (first.has_iterators or first.differs(now)):
             return inputs.with_objects(first.restore())
         return inputs
-
-    @contextlib.contextmanager
-    def _restoring_arrays(self) -> Iterator[set[int]]:
-        """Collect the places of arrays that a first call changes, to restore them from now on.
-
-        Otherwise a sort, and its rivals, would find the input sorted from the second call on.
-        """
-        arguments, changed = self.working, set[int]()
-        if self._seed or not self._restore:
-            yield changed
-        elif self._copied:
-            yield changed
-            changed |= arguments.differences(self._original) - arguments.places(self._outputs)
-        else:
-            before = arguments.snapshot()
-            try:
-                yield changed
-            finally:
-                changed |= arguments.differences(before)
-                if changed:
-                    arguments.restorer(before, changed)()
-                    self._copied, self.working = True, arguments.clone()
-        self._changing |= changed
 
     def _check_again(self, name: str, caller: Caller) -> CheckResult:
         answer, first = self._answers[name], self._first_answers[name]
@@ -356,22 +362,20 @@ class ReferenceChecker:
             return outcome._replace(warnings={**outcome.warnings, "unchecked": message})
         return _STORED if self._sets.shuffled.check(answer).fault else outcome
 
-    def _answer(self, name: str, value: Any) -> Kept:
-        answer = self._written(self.working) if self._outputs or self._inplace else value
+    def _answer(self, name: str, value: Any, arguments: Arguments | None = None) -> Kept:
+        arguments = self.working.arguments if arguments is None else arguments
+        written = self.working.written(arguments)
+        answer = value if written is None else written
         if answer is None:
             raise InputError(
                 f"{name} returns None, so there is nothing to compare with the reference; "
                 "return the answer, or give its position in outputs or inplace."
             )
         if answer is not value:
-            arguments = {id(array) for _, array in self.working.arrays()}
-            if any(id(array) not in arguments for _, array in arrays_in(value)):
+            given = {id(array) for _, array in arguments.arrays()}
+            if any(id(array) not in given for _, array in arrays_in(value)):
                 self._returning.add(name)
         return self._sets.criteria.keep(answer)
-
-    def _written(self, arguments: Arguments) -> Any:
-        written = [arguments.args[position] for position in (*self._outputs, *self._inplace)]
-        return written[0] if len(written) == 1 else written
 
     def _run(self, reference: Caller, inputs: Arguments, *, rewind: bool = True) -> Kept:
         self.alive()
@@ -384,11 +388,9 @@ class ReferenceChecker:
                 expected = reference(private)
             if self._thorough:  # or a function's next answer could be allocated in its memory
                 self._latest_expected = expected
-            if expected is None and not (self._outputs or self._inplace):
+            if expected is None and (expected := self.working.written(private)) is None:
                 raise InputError("the reference returns None; make it return the right answer.")
-            answer = self._sets.criteria.keep(
-                self._written(private) if expected is None else expected
-            )
+            answer = self._sets.criteria.keep(expected)
         finally:
             shared.restore()
         if self._outputs and answers.holds_any(answer.parts, poison):

@@ -41,7 +41,7 @@ def _serve(
 ) -> None:
     # These import NumPy, whose number of threads a conftest may have set.
     from flopwatch.gate.turns import time_in_turns
-    from flopwatch.runner.argument_harness import seed_generators
+    from flopwatch.runner.arguments import seed_generators
     from flopwatch.runner.machine import current_machine
     from flopwatch.runner.measurement import timing_steps
 

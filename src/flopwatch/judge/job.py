@@ -13,7 +13,8 @@ from flopwatch.checking.bounds import TOLERANCES
 from flopwatch.errors import FlopwatchError, UnavailableError, describe
 from flopwatch.judge.loading import Problem, Source
 from flopwatch.results.result import Result
-from flopwatch.runner.argument_harness import ArgumentHarness, make_checker
+from flopwatch.runner.argument_harness import ArgumentHarness
+from flopwatch.runner.arguments import make_checker
 from flopwatch.runner.benchmark_job import POLICY
 from flopwatch.runner.harness import Call
 from flopwatch.runner.options import Options

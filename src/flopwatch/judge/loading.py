@@ -12,7 +12,7 @@ from flopwatch.backends import all_backends
 from flopwatch.checking import trees
 from flopwatch.devices.device import Device
 from flopwatch.errors import FlopwatchError, describe
-from flopwatch.runner.argument_harness import seed_generators
+from flopwatch.runner.arguments import seed_generators
 
 _WEIGHTS_SEED = 42
 _DEFINITIONS = ("Model", "get_inputs", "get_init_inputs")

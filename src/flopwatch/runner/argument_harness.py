@@ -2,39 +2,36 @@
 
 import dataclasses
 import functools
-import random
-from collections import Counter
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from typing import Any
 
-from flopwatch.backends import _settings, loaded_backends, waiter_for
+from flopwatch.backends import waiter_for
 from flopwatch.checking.arguments import Arguments
 from flopwatch.checking.bounds import CheckResult
 from flopwatch.checking.reference import ReferenceChecker
 from flopwatch.devices.device import Device
 from flopwatch.devices.work import Work
-from flopwatch.errors import InputError
 from flopwatch.results.cases import is_benchmark
 from flopwatch.results.result import Result
 from flopwatch.results.units import duration
 from flopwatch.runner import counting
+from flopwatch.runner.arguments import as_timed, make_arguments
 from flopwatch.runner.diagnostics import StateWatch, cached_answer
-from flopwatch.runner.gradients import WithGradients
 from flopwatch.runner.harness import Call, Harness, Repeats
 from flopwatch.runner.machine import current_machine
 from flopwatch.runner.measurement import Entry, Plan, with_rotating_answers
-from flopwatch.runner.options import Count, Function, Options, require_keywords
+from flopwatch.runner.options import Count, Function, Options
 from flopwatch.runner.probe import CallProbe, Ready
+from flopwatch.runner.repeating import check_turns
 from flopwatch.runner.worker import Heartbeat
 from flopwatch.timing.cache import rotation
 from flopwatch.timing.sampler import Budget
-from flopwatch.timing.subject import Subject, real_time
+from flopwatch.timing.subject import Stopwatch, Subject, real_time
 from flopwatch.timing.threads import PythonThreads
 from flopwatch.timing.timers import timer_for
 
 _SLOW_RESTORE = 50  # times a call's length
 _SHORT = 5e-4  # seconds; a longer call refills the caches in a small part of its time
-_SMALL_BYTES = 2**28
 _QUICK = 0.1  # seconds; a slower call is not repeated just to learn more about it
 _LOOK_UP = 1e-4  # seconds; a slower call does more than look its answer up
 _OTHER_THREAD = (
@@ -45,89 +42,6 @@ _UNWAITED_JAX = (
     "JAX was still working after the call, whose result it does not return, so there was nothing "
     "to wait for. Return the result."
 )
-
-
-def make_checker(
-    args: Sequence[Any],
-    kwargs: Mapping[str, Any] | None,
-    options: Options,
-    *,
-    copy: bool = False,
-    accepted: Sequence[Function] = (),
-) -> ReferenceChecker:
-    """Prepare arguments and their reference, which any number of harnesses may then use.
-
-    With `copy`, functions get copies of the arguments even if they should not write.
-    `accepted` give right answers too, so a function may be as far from the reference as they are.
-    """
-
-    def make(seed: int) -> Arguments:
-        if options.fresh:  # the function and the reference must get equal arguments
-            seed_generators(seed)
-        return _arguments(args, kwargs, options, seed)
-
-    original = make(0)
-    return ReferenceChecker(
-        original,
-        options.reference and _Reference(_as_timed(options.reference, options)),
-        outputs=options.outputs,
-        inplace=options.inplace,
-        rtol=options.rtol,
-        atol=options.atol,
-        comparison=options.compare,
-        accepted=[*map(_Reference, accepted)],
-        thorough=options.thorough,
-        copy=copy,
-        restore=not (options.own_arguments or options.fresh) and _has_room_for(original),
-        make=options.setup and make,
-        fresh=options.fresh,
-    )
-
-
-def seed_generators(seed: int) -> None:
-    random.seed(seed)
-    for backend in loaded_backends():
-        backend.seed(seed)
-
-
-def _as_timed(function: Function, options: Options) -> Function:
-    return WithGradients(function) if options.backward else function
-
-
-class _Reference(CallProbe):
-    """Runs under the caller's settings, whatever a contender has set, and changes nobody's."""
-
-    def __init__(self, function: Function) -> None:
-        super().__init__(function)
-        self._settings = _settings.current()
-
-    def __call__(self, arguments: Arguments) -> Any:
-        with _settings.applied(self._settings):
-            return super().__call__(arguments)
-
-
-def _arguments(
-    args: Any, kwargs: Mapping[str, Any] | None, options: Options, seed: int
-) -> Arguments:
-    if not isinstance(args, tuple | list):
-        raise InputError(f"args is a {type(args).__name__}; pass a tuple, such as args=(x,).")
-    if options.setup:
-        if args:
-            raise InputError("setup makes the arguments; leave out either args or setup.")
-        made = options.setup(seed)
-        args = made if isinstance(made, tuple | list) else () if made is None else (made,)
-    return Arguments(args, require_keywords(kwargs))
-
-
-def _has_room_for(arguments: Arguments) -> bool:
-    """Would a copy of the arrays fit with ease?"""
-    needed: Counter[Device] = Counter()
-    for backend, array in arguments.arrays():
-        needed[backend.device_of(array)] += backend.footprint(array)[1]
-    return all(
-        size < _SMALL_BYTES or size < timer_for(device).free_memory() / 4
-        for device, size in needed.items()
-    )
 
 
 class ArgumentHarness(Harness):
@@ -148,10 +62,11 @@ class ArgumentHarness(Harness):
         """`shared_gpus` are held by the process that waits for this one, too."""
         super().__init__(results, heartbeat or Heartbeat())
         self._checker, self._options, self._shared_gpus = checker, options, shared_gpus
+        self._working = checker.working
         self.budget, self._sustain = budget or options.sampling, sustain
         self.probes = {
             name: CallProbe(
-                _as_timed(function, options), self.heartbeat.again, strict=not options.own_arguments
+                as_timed(function, options), self.heartbeat.again, strict=not options.own_arguments
             )
             for name, function in functions.items()
         }
@@ -202,12 +117,12 @@ class ArgumentHarness(Harness):
     def _ready(self, name: str) -> Ready:
         """Make a function that undoes or renews the arguments, and gives the next call."""
         function, options = self.probes[name].function, self._options
-        working = self._checker.working
-        restore = self._checker.restorer(working)
+        working = self._working.arguments
+        restore = self._working.restorer(working)
 
         def ready() -> Callable[[], Any]:
             if options.fresh:
-                arguments = _arguments((), working.kwargs, options, 0)
+                arguments = make_arguments((), working.kwargs, options, 0)
                 if wait := waiter_for([*arguments.args]):  # JAX may still be making them
                     wait([*arguments.args])
                 return arguments.bind(function)
@@ -218,12 +133,12 @@ class ArgumentHarness(Harness):
         return ready
 
     def _check(self, name: str) -> CheckResult:
-        checker, probe, result = self._checker, self.probes[name], self.results[name]
-        outcome = checker.check(name, probe)
+        probe, result = self.probes[name], self.results[name]
+        outcome = self._checker.check(name, probe)
         if not self._first_round:
             return outcome
         ready, warnings = self._ready(name), probe.warnings
-        with checker.restoring_containers():
+        with self._working.restoring_containers():
             if probe.seconds < _QUICK and self._threads.outlast(probe.awaiting(ready)):
                 warnings = {"unwaited": _OTHER_THREAD} | warnings
             device = probe.device(ready)
@@ -249,7 +164,7 @@ class ArgumentHarness(Harness):
 
         for eviction in [rotating] * (rotating.sets > 1) + [timer.plan_cache(cache)]:
             self._copy_arguments(eviction.sets)
-            with self._checker.restoring_containers():
+            with self._working.restoring_containers():
                 yield Plan(timer, eviction, self.budget, self._sustain, processes=processes)
             # Rotation cannot evict inputs that are read sparsely, as in a look-up; flush instead.
             quickest = min((result.seconds or 0 for result in results if result.ok), default=None)
@@ -262,15 +177,15 @@ class ArgumentHarness(Harness):
         """One count for all, from the baseline. Without one, the reference gives the arithmetic."""
         options, left = self._options, {n: r for n, r in self.results.items() if r.ok}
         baseline = next((name for name, result in left.items() if name == result.baseline), None)
-        ready, working = self._ready(baseline or next(iter(left))), self._checker.working
+        ready, working = self._ready(baseline or next(iter(left))), self._working.arguments
 
         def flops() -> float:
             if not (baseline or options.reference) and any(r.baseline for r in left.values()):
                 raise counting.UncountedError("the baseline did not run")
             if baseline or not options.reference:
                 return counting.arithmetic(ready())
-            private = _arguments((), working.kwargs, options, 0) if options.setup else working
-            call = private.clone().bind(_as_timed(options.reference, options))
+            private = make_arguments((), working.kwargs, options, 0) if options.setup else working
+            call = private.clone().bind(as_timed(options.reference, options))
             return counting.arithmetic(call)
 
         def size() -> float:
@@ -284,7 +199,7 @@ class ArgumentHarness(Harness):
                 self._uncounted.append(message)
                 return None
 
-        with self._checker.restoring_containers():
+        with self._working.restoring_containers():
             return Work(count("flops", options.flops, flops), count("bytes", options.bytes, size))
 
     def _rotatable_bytes(self, names: list[str], device: Device) -> tuple[int, int]:
@@ -292,7 +207,7 @@ class ArgumentHarness(Harness):
 
         Rotation evicts only the arguments, so anything else that a function reads needs a flush.
         """
-        arrays = self._checker.working.arrays()
+        arrays = self._working.arguments.arrays()
         if (
             self._options.own_arguments
             or self._options.fresh
@@ -304,11 +219,11 @@ class ArgumentHarness(Harness):
         return sum(touched for touched, _ in sizes), sum(held for _, held in sizes)
 
     def _copy_arguments(self, sets: int) -> None:
-        working = self._checker.working
+        working = self._working.arguments
         self._sets = [working, *(working.clone() for _ in range(sets - 1))]
         self._order = rotation(sets)
         self._restorers = [
-            *filter(None, map(self._checker.restorer, self._sets * (not self._options.fresh)))
+            *filter(None, map(self._working.restorer, self._sets * (not self._options.fresh)))
         ]
         for restore in self._restorers:
             restore()
@@ -324,7 +239,16 @@ class ArgumentHarness(Harness):
         if not (options.outputs or options.inplace):
             subject = with_rotating_answers(subject, timer_for(Device(result.device)))
         precision = probe.precision(Device(result.device))
-        return Entry(result, subject, dataclasses.replace(self._work, precision=precision))
+        work = dataclasses.replace(self._work, precision=precision)
+        check = functools.partial(self._check_turns, name, calls)
+        return Entry(result, subject, work, check_turns=check)
+
+    def _check_turns(
+        self, name: str, calls: list[Callable[[], Any]], watch: Stopwatch, timing: float
+    ) -> None:
+        check = self._checker.turn_check(name, self._sets, calls, functools.partial(watch.take, 0))
+        if check and (fault := check_turns(Repeats(check, self._is_thorough(name)), timing).fault):
+            self.results[name].fail(fault)
 
     def _renew(self, calls: list[Callable[[], Any]], ready: Ready, index: int) -> None:
         start = real_time()
@@ -338,7 +262,7 @@ class ArgumentHarness(Harness):
         self._restore_seconds.append(real_time() - start)
 
     def review(self, name: str) -> None:
-        result, probe, checker = self.results[name], self.probes[name], self._checker
+        result, probe = self.results[name], self.probes[name]
         device, seconds, ready = Device(result.device), result.seconds or 0, self._ready(name)
         warnings = {"uncounted": " ".join(self._uncounted)} if self._uncounted else {}
 
@@ -347,12 +271,12 @@ class ArgumentHarness(Harness):
             (trial := CallProbe(function, self.heartbeat.again))(arguments)
             return trial.seconds
 
-        with checker.restoring_containers():
+        with self._working.restoring_containers():
             if state := self._states.pop(name, None):
-                warnings |= state.after_timing(checker.working, time_call)
+                warnings |= state.after_timing(self._working.arguments, time_call)
             if device.is_cpu and seconds < _LOOK_UP and (value := ready()()) is ready()():
                 first_call = probe.first_cpu_seconds or 0
-                if not any(value is argument for argument in checker.working.args):
+                if not any(value is argument for argument in self._working.arguments.args):
                     warnings |= cached_answer(probe.function, value, seconds, first_call)
             if (library := probe.library(device)) and not self._options.own_arguments:
                 result.peak_memory = library.peak_memory(ready(), device)

@@ -14,7 +14,7 @@ from flopwatch.devices.select import select_devices
 from flopwatch.errors import FlopwatchError, InputError, UnavailableError, describe, shown
 from flopwatch.results.result import Result
 from flopwatch.results.run import Run
-from flopwatch.runner.argument_harness import seed_generators
+from flopwatch.runner.arguments import seed_generators
 from flopwatch.runner.axes import Case
 from flopwatch.runner.benchmark_cases import Axes, ByName, Cases, case_key
 from flopwatch.runner.benchmark_job import BenchmarkJob

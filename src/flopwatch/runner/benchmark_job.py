@@ -7,7 +7,8 @@ from flopwatch.backends import drain_gpus
 from flopwatch.devices.device import Device
 from flopwatch.errors import InputError
 from flopwatch.results.result import Result
-from flopwatch.runner.argument_harness import ArgumentHarness, make_checker
+from flopwatch.runner.argument_harness import ArgumentHarness
+from flopwatch.runner.arguments import make_checker
 from flopwatch.runner.axes import Case
 from flopwatch.runner.options import Function, Options
 from flopwatch.runner.pipeline import Policy, charge, run_pipeline

@@ -8,7 +8,8 @@ from flopwatch.errors import InputError
 from flopwatch.results.file import plain
 from flopwatch.results.result import Result
 from flopwatch.results.run import Run
-from flopwatch.runner.argument_harness import ArgumentHarness, make_checker
+from flopwatch.runner.argument_harness import ArgumentHarness
+from flopwatch.runner.arguments import make_checker
 from flopwatch.runner.options import (
     Count,
     Function,

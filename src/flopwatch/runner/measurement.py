@@ -21,7 +21,7 @@ from flopwatch.timing.cupti import CuptiWatch, demangled
 from flopwatch.timing.device import GatedWatch
 from flopwatch.timing.rates import add_rates
 from flopwatch.timing.sampler import Budget, Turns, sample
-from flopwatch.timing.subject import Stopwatch, Subject
+from flopwatch.timing.subject import Stopwatch, Subject, real_time
 from flopwatch.timing.sustain import SpotChecks, WrongAnswerError, sustain
 from flopwatch.timing.telemetry import Recorder
 from flopwatch.timing.threads import Contention, Handover
@@ -42,6 +42,8 @@ class Entry(NamedTuple):
     """A stopwatch of its own, such as a native loop, in place of the device's."""
     checked_call: Callable[[], str | None] | None = None
     """For a sustained load: makes one call, and says what is wrong with its answer."""
+    check_turns: Callable[[Stopwatch, float], None] = lambda _watch, _seconds: None
+    """Takes more turns with a stopwatch that has sampled for so long, and fails a wrong answer."""
 
 
 class Plan(NamedTuple):
@@ -85,7 +87,9 @@ def time_entries(
             if recorder:
                 recorder.offer()
 
+        start = real_time()
         sampled = sample(watches, plan.budget, before_turn=before_turn)
+        timing = (real_time() - start) / len(rivals)
         gated = [watch for watch in watches if isinstance(watch, GatedWatch)]
         if len({basis for watch in gated for basis in watch.bases}) > 1:
             # A call that waits for the GPU cannot be queued, so its rivals must not be either.
@@ -97,7 +101,9 @@ def time_entries(
         contended = contention.share() if contention else 0.0
         for index, entry in enumerate(rivals):
             _add_times(entry.result, sampled[index], watches[index], own.wall_seconds[index])
-            if plan.sustain:
+            on_turn(names[index])
+            entry.check_turns(watches[index], timing)
+            if plan.sustain and entry.result.ok:
                 before_turn(index)
                 alive = functools.partial(on_turn, names[index])
                 _hold_under_load(entry, watches[index], own.watches[index], plan, alive)

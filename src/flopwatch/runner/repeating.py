@@ -17,17 +17,32 @@ class _Effort(NamedTuple):
 
 
 _USUAL, _THOROUGH = _Effort(10, 0.25, 64), _Effort(300, 5.0, 1000)
+_USUAL_TURNS, _THOROUGH_TURNS = _Effort(1, 0, 16), _Effort(30, 0.5, 100)
 
 
 def check_repeatedly(repeats: Repeats, timing: float, now: Clock = real_time) -> CheckResult:
     """Give the first fault. `timing` is the seconds for which the implementation was timed."""
-    effort, start = _THOROUGH if repeats.thorough else _USUAL, now()
+    effort = _THOROUGH if repeats.thorough else _USUAL
+    when = "on call {} of a series, though earlier calls were right"
+    return _first_fault(repeats, effort, _SHARE * timing, when, now)
+
+
+def check_turns(repeats: Repeats, timing: float) -> CheckResult:
+    """The same, where each repeat is a turn of the stopwatch."""
+    effort = _THOROUGH_TURNS if repeats.thorough else _USUAL_TURNS
+    when = "while it was timed, though its first call was right"
+    return _first_fault(repeats, effort, _SHARE / 2 * timing, when, real_time)
+
+
+def _first_fault(
+    repeats: Repeats, effort: _Effort, seconds: float, when: str, now: Clock
+) -> CheckResult:
+    start = now()
     for number in range(effort.most):
         outcome = repeats.check(number)
         if outcome.fault:
-            when = f"on call {number + 1} of a series, though earlier calls were right"
-            return CheckResult(outcome.error, f"{when}, {outcome.fault}")
+            return CheckResult(outcome.error, f"{when.format(number + 1)}, {outcome.fault}")
         spent = now() - start
-        if spent > _SHARE * timing and (number + 1 >= effort.fewest or spent > effort.patience):
+        if spent > seconds and (number + 1 >= effort.fewest or spent > effort.patience):
             break
     return CheckResult(None)

@@ -15,7 +15,8 @@ from flopwatch.results.destination import prepare_destination
 from flopwatch.results.file import plain
 from flopwatch.results.result import Result
 from flopwatch.results.run import Run
-from flopwatch.runner.argument_harness import ArgumentHarness, make_checker
+from flopwatch.runner.argument_harness import ArgumentHarness
+from flopwatch.runner.arguments import make_checker
 from flopwatch.runner.axes import as_params
 from flopwatch.runner.machine import current_machine
 from flopwatch.runner.options import (

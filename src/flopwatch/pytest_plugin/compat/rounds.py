@@ -13,7 +13,8 @@ from flopwatch.collector import collector_paused
 from flopwatch.devices.device import Device
 from flopwatch.pytest_plugin.compat.settings import Settings
 from flopwatch.results.result import Result
-from flopwatch.runner.argument_harness import ArgumentHarness, make_checker
+from flopwatch.runner.argument_harness import ArgumentHarness
+from flopwatch.runner.arguments import make_checker
 from flopwatch.runner.measure import POLICY
 from flopwatch.runner.measurement import Entry, Plan
 from flopwatch.runner.options import Options
