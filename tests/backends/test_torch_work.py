@@ -105,8 +105,21 @@ X, ROWS = rand(10, 4), torch.tensor([1, 2])
             (rand(1, 1, 4, 4), rand(1, 1, 1, 1), None, [2, 2], [0, 0], [1, 1], False, [0, 0], 1),
             16 + 4 + 16,
         ),
+        (aten.scatter_.src, (X, 0, ROWS[None], rand(10, 4)), 16 + 2 * 8),
+        (aten.constant_pad_nd.default, (X, [0, -3]), 2 * 40),
+        (aten.tril.default, (X[:4],), 40 + 64),
+        (aten.upsample_nearest1d.default, (X[None], [2]), 2 * 80),
         (aten._foreach_add_.List, ([X], [rand(10, 4)]), 3 * 160),
     ],
 )
 def test_bytes_are_what_must_be_read_and_written(func, args, moved):
     assert operator_work(func, args, {}, func(*args)).bytes == moved
+
+
+def test_operands_that_are_not_read_are_not_counted():
+    args = rand(10, 10), X, X.t()
+    out = aten.addmm(*args, beta=0)
+    assert operator_work(aten.addmm.default, args, {"beta": 0}, out).bytes == 2 * 160 + 400
+    args = rand(1000, 4), ROWS, torch.tensor([0])
+    bag = aten._embedding_bag.default
+    assert operator_work(bag, args, {}, bag(*args)[0]).bytes == 32 + 16 + 8 + 16

@@ -1,8 +1,11 @@
 """`explain` with the real profiler. No test depends on a time, beyond a factor of 50."""
 
 import gc
+import os
 import random
+import runpy
 import sys
+import types
 from collections import Counter
 
 import numpy as np
@@ -11,10 +14,14 @@ import pytest
 import flopwatch
 from flopwatch import InputError, UnavailableError
 from flopwatch.backends import _settings, all_backends
+from flopwatch.devices.cpu import thread_count
 from flopwatch.explaining import explain as explain_module
 from flopwatch.runner import ceilings
 
 torch = pytest.importorskip("torch")
+
+from flopwatch.explaining import findings  # noqa: E402
+
 nn, F, aten = torch.nn, torch.nn.functional, torch.ops.aten
 
 
@@ -133,10 +140,83 @@ def test_unknown_work_has_no_floor_and_says_so():
 
 def test_without_ceilings_there_are_counts_and_no_floors(monkeypatch):
     monkeypatch.setattr(ceilings, "ceilings", dict)
+    monkeypatch.setattr(ceilings, "_disturbed", {})
     total = flopwatch.explain(torch.exp, (torch.rand(10),))
     assert total.floor_seconds is None
     assert {row.bytes for row in total.rows} == {80, None}
     assert "a C compiler" in str(total)
+
+    ceilings._disturbed[thread_count()] = {"memory": 1e13}
+    total = flopwatch.explain(torch.exp, (torch.rand(10),))
+    assert total.floor_seconds == 80 / 1e13
+    assert "contended" in {warning.code for warning in total.warnings}
+
+
+@pytest.mark.parametrize(
+    ("kind", "remedy"), [(torch.optim.Adam, "fused=True"), (torch.optim.RMSprop, "Compile")]
+)
+def test_only_an_optimizer_that_can_be_fused_is_told_to(monkeypatch, kind, remedy):
+    monkeypatch.setattr(findings, "_WORTH_SAYING", 0)
+    weight = nn.Parameter(torch.rand(100, 100))
+    weight.grad = torch.rand(100, 100)
+    found = flopwatch.explain(kind([weight]).step).findings
+    assert [remedy in each.message for each in found if each.code == "unfused"] == [True]
+
+
+def test_counts_where_an_argument_is_not_recorded():
+    x, mask = torch.rand(10, 10), torch.rand(10, 10) > 0.5
+
+    def several():
+        x[mask] = 0
+        return x.div(x, rounding_mode="floor")
+
+    found = counts(rows_of(several))
+    assert (found["div"], found["index_put_"]) == ((100, 800), (None, None))
+
+
+@pytest.mark.parametrize("bias", [True, False])
+def test_a_recurrent_layer_is_counted(bias):
+    model, x = nn.LSTM(8, 16, 2, bias=bias), torch.rand(5, 3, 8, requires_grad=True)
+    total = flopwatch.explain(lambda: model(x)[0].sum().backward())
+    forward = 2 * 15 * 4 * 16 * (8 + 3 * 16)
+    flops = sum(
+        row.flops or 0 for row in total.rows if "rnn" in row.operator or "mm" in row.operator
+    )
+    assert flops == pytest.approx(3 * forward, rel=0.1 * (not torch.backends.mkldnn.is_available()))
+
+
+def test_compiled_kernels_on_a_cpu_have_rows_and_are_put_back(monkeypatch, tmp_path):
+    """The module is as Inductor writes one, which would take it half a minute."""
+    from torch._inductor.codecache import PyCodeCache
+
+    source = """
+cpp_fused_gelu_0 = (len, '''auto tmp0 = Vectorized<float>::loadu(in_out_ptr0 + x0);
+''')[0]
+cpp_fused_zeros_1 = (len, '''tmp0.store(in_out_ptr0 + x0);
+''')[0]
+cpp_fused_embedding_2 = len
+"""
+    (file := tmp_path / "wrapper.py").write_text(source)
+    module, x = types.SimpleNamespace(**runpy.run_path(str(file))), torch.rand(100)
+    monkeypatch.setattr(PyCodeCache, "modules", [module])
+
+    def compiled():
+        with torch.autograd.profiler.record_function("Torch-Compiled Region: 0/0"):
+            return [kernel(x) for name, kernel in vars(module).items() if "fused" in name]
+
+    assert counts(rows_of(compiled)) == {
+        "cpp_fused_gelu_0": (None, 800),
+        "cpp_fused_zeros_1": (None, 400),
+        "cpp_fused_embedding_2": (None, None),
+    }
+    assert module.cpp_fused_gelu_0 is len
+
+
+def test_the_profiler_prints_nothing_and_the_function_still_can(capfd):
+    x, calls = torch.ones(1), []
+    flopwatch.explain(lambda: calls.append((x.neg_(), os.write(2, b"@"))))
+    printed = capfd.readouterr().err
+    assert (printed.count("@"), "profiler_start" in printed) == (len(calls), False)
 
 
 @pytest.mark.parametrize(
@@ -232,6 +312,13 @@ def test_bad_input(arguments, message):
 def test_without_pytorch_or_within_its_profiler(monkeypatch):
     with torch.autograd.profiler.profile(), pytest.raises(UnavailableError, match="already"):
         flopwatch.explain(print)
+
+    def profiling():
+        with torch.autograd.profiler.profile(use_kineto=True):
+            torch.ones(1)
+
+    with pytest.raises(InputError, match="The function runs PyTorch's profiler"):
+        flopwatch.explain(profiling)
     backend = all_backends()["torch"]
     monkeypatch.delitem(vars(backend), "lib", raising=False)
     monkeypatch.setattr(type(backend), "installed", False)

@@ -1,7 +1,10 @@
 """A GPU's explanation: the host's events are real, and the GPU's are scripted beside them."""
 
+import csv
 import dataclasses
+import io
 import itertools
+import time
 
 import pytest
 
@@ -46,7 +49,7 @@ def explain(monkeypatch):
     """Explain a function on an H100, given the seconds of what each event of a name launches.
 
     A launch is a kernel's seconds; or a list of names and seconds, in which `gap` leaves the GPU
-    idle and `wait` blocks the host.
+    idle and `wait` blocks the host. Under `pause` is the time before the host first calls CUDA.
     """
     monkeypatch.setattr(
         breakdown, "roof_of", lambda device: Roof(device, lambda p: gpu_limits(H100, p), 50e9, True)
@@ -63,6 +66,9 @@ def explain(monkeypatch):
                 clock, launch = max(clock, start) + 10**10, "cudaGraphLaunch"
                 added.append(Event("a range", clock, clock + 10**9, 0, 0, gpu=0, annotation=True))
                 added.append(Event("[memory]", start, start, 0, 0, gpu=0))
+                # However slow this machine is, the host pauses only for as long as is scripted.
+                resumed = start + round(launches.get("pause", 0) * 1e9)
+                added.append(Event("cudaEventQuery", resumed, event.end_ns(), 0, 0))
             script = launches.get(event.name(), [])
             for name, length in script if isinstance(script, list) else [("kernel", script)]:
                 end = clock + round(length * 1e9)
@@ -150,6 +156,15 @@ def test_a_chain_at_its_floors_could_win_what_fusing_saves(explain, monkeypatch)
     assert total.peak_memory == 2 * x.nbytes
     assert findings(explain(kept_for_later, 4 * each, launches)) == {"unfused": 2.5 * each}
 
+    def unrelated():
+        return x.sin(), x.cos(), x.exp(), x.neg()
+
+    assert findings(explain(unrelated, 4 * each, launches)) == {}
+    one_is_slow = explain(
+        lambda: x.sin().cos().exp(), 12 * each, launches | {"aten::cos": 10 * each}
+    )
+    assert findings(one_is_slow) == {"unfused": 2 * each}
+
 
 def test_a_decode_step_opens_with_its_idle_time(explain):
     token, weight = meta(1, 2048), meta(3150, 2048)
@@ -159,11 +174,27 @@ def test_a_decode_step_opens_with_its_idle_time(explain):
     assert findings(total) == {"launch-bound": 21 * MS}
     opening = " ".join(str(total).partition("could be won")[0].split())
     assert "waits 23.0 ms for 2.00 ms of GPU work with a floor of 861 µs" in opening
-    assert "115 µs for each of 200 kernels" in opening
+    assert "200 kernels, one every 115 µs" in opening
 
 
 def test_other_work_on_the_host_is_not_called_launching(explain):
     assert findings(explain(lean, 10 * MS, {"aten::mm": 2 * MS})) == {"host-bound": 8 * MS}
+
+    def prepared():
+        time.sleep(0.01)
+        return [SMALL @ SMALL for _ in range(100)]
+
+    total = explain(prepared, 12 * MS, {"pause": 10 * MS, "aten::mm": 10 * US})
+    assert findings(total) == {"host-bound": 11 * MS}
+
+
+def test_the_wait_for_one_short_kernel_is_no_finding(explain):
+    assert findings(explain(lambda: SMALL @ SMALL, 40 * US, {"aten::mm": 20 * US})) == {}
+
+
+def test_a_product_too_small_to_gain_is_not_called_unaligned(explain):
+    x, head = meta(8, 64), meta(10, 64)
+    assert findings(explain(lambda: x @ head.t(), 5 * US, {"aten::mm": 5 * US})) == {}
 
 
 @pytest.mark.parametrize(("after", "found"), [(2 * MS, {"synchronization": 0.5 * MS}), ([], {})])
@@ -215,6 +246,7 @@ def test_a_copy_from_the_host_is_bound_by_the_link(explain):
         (A, 0.5, "beats the limit"),
         (A, 2, "memory"),
         (meta(4), 1e6, "latency"),
+        (meta(4), 1e8, "memory"),
     ],
 )
 def test_a_row_says_why_it_beats_its_floor(explain, x, share, bound):
@@ -278,6 +310,17 @@ def test_replayed_kernels_have_the_work_that_they_had_without_the_graph(explain)
     assert total.floor_seconds == pytest.approx(PRODUCT * (1 + 8**-3) + PASS)
 
 
+@pytest.mark.parametrize(("code", "passes"), [("tl.load(in_out_ptr0 + x)", 2), ("0.0", 1)])
+def test_a_compiled_kernel_that_works_in_place_reads_and_writes(explain, tmp_path, code, passes):
+    (file := tmp_path / "kernel.py").write_text(f"tl.store(in_out_ptr0 + x, {code})")
+
+    def kernel():
+        with _RecordFunctionFast("triton_poi_fused_0", (A, A.numel()), {"kernel_file": str(file)}):
+            pass
+
+    assert explain(kernel, MS, {"triton_poi_fused_0": MS}).rows[0].bytes == passes * A.nbytes
+
+
 @pytest.mark.parametrize(
     ("name", "shapes", "flops", "elements"),
     [
@@ -330,6 +373,14 @@ def test_it_is_saved_loaded_and_reported(pair):
         "at stake",
     ):
         assert words in page
+
+
+def test_its_csv_has_each_row(pair):
+    lines = csv.DictReader(io.StringIO(run_cli("report", pair[2], "--format", "csv")))
+    assert [(line["seconds"], line["row.operator"], line["row.seconds"]) for line in lines] == [
+        ("0.002", "aten::mm", "0.0015"),
+        ("0.002", "aten::clone", "0.0004"),
+    ]
 
 
 def test_names_stay_text_on_the_page(pair, tmp_path):

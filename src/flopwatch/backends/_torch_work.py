@@ -28,16 +28,18 @@ _KINDS = {
     "copy": r"clone|_to_copy|copy|lift_fresh_copy|_?(chunk_)?(cat|stack)|repeat|flip|roll|tri[lu]"
     r"|constant_pad_nd|re(flec|plica)tion_pad\w+|(slice|select|diagonal)_(backward|scatter)"
     r"|pixel_(un)?shuffle|_?upsample_nearest\w+|im2col|embedding_dense_backward|_pin_memory",
-    "gather": r"embedding|(_unsafe_)?index|index_select|gather|take|masked_select"
-    r"|nll_loss(2d)?_(for|back)ward",
+    "gather": r"embedding|_embedding_bag(_forward_only)?|(_unsafe_)?index|index_select|gather"
+    r"|take|masked_select|nll_loss(2d)?_(for|back)ward",
     "scatter": r"_?index_(put(_impl)?|copy|add)|scatter(_add|_reduce)?",
     "product": r"(add|b|badd|addb|_int_|_scaled_)?mm|_addmm_activation|(add)?mv|v?dot",
     "convolution": r"_?convolution(_backward)?",
     "attention": r"_scaled_dot_product_(flash|efficient|cudnn)_attention(_for_cpu)?(_backward)?"
     r"|_(flash|efficient)_attention_(for|back)ward",
     "reduction": r"(nan)?sum|mean|prod|a?max|a?min|aminmax|arg(max|min)|all|any|(std|var)(_mean)?"
-    r"|(linalg_vector_)?norm|logsumexp|count_nonzero|cum(sum|prod)|\w*(max|avg)_pool\w+"
+    r"|(linalg_vector_)?norm|logsumexp|count_nonzero|cum(sum|prod)"
     r"|(mse|huber|smooth_l1)_loss(_backward)?|binary_cross_entropy\w*",
+    "resampling": r"\w*(max|avg)_pool\w+|upsample_(\w*linear|bicubic)\dd(_backward)?",
+    "recurrent": r"(mkldnn_rnn_layer|_cudnn_rnn)(_backward)?",
     "softmax": r"_(log_|safe_|masked_)?softmax(_backward(_data)?)?",
     "norm": r"(native_(layer|group|batch)|_fused_rms|cudnn_batch|batch)_norm(_backward)?"
     r"|_native_batch_norm_legit\w*|_batch_norm_(with|no)_update",
@@ -45,8 +47,10 @@ _KINDS = {
     "elementwise": r"(elu|glu|hard[a-z]+|leaky_relu|mish|softplus|log_sigmoid|_prelu_kernel)"
     r"(_(for|back)ward)?|native_dropout|floor_divide|complex|polar",
 }
-_FLOPS_PER_ELEMENT = {"elementwise": 1, "reduction": 1, "softmax": 5, "norm": 5, "optimizer": 10}
+_FLOPS_PER_ELEMENT = {"softmax": 5, "norm": 5, "optimizer": 10}
+_FLOPS_PER_ELEMENT |= dict.fromkeys(("elementwise", "reduction", "resampling"), 1)
 _IGNORE_SELF = r"copy|nll_loss\w+|\w+_pool\w+_backward"  # they read little or nothing of it
+_MAY_SHRINK = r"constant_pad_nd|_?upsample_(nearest\w*|\w*linear|bicubic)\dd"
 _COUNTED_AS = {"_addmm_activation": "addmm", "_int_mm": "mm", "addbmm": "baddbmm"}
 
 
@@ -147,6 +151,8 @@ def operator_work(
         once = flop_counter.conv_flop_count(x, weight, output.shape, named["transposed"])
         # PyTorch's formula for the gradient of the weights overlooks groups.
         flops = once * sum(named.get("output_mask", [True])[:2])
+    elif kind == "recurrent":
+        return _recurrent_work(_base_name(func), args, named)
     elif kind == "attention":
         flops = _attention_flops(_base_name(func), named)
     else:
@@ -189,6 +195,17 @@ def _product_flops(name: str, operands: list[torch.Tensor]) -> float:
     return flops * (4 if operands[0].is_complex() else 1)
 
 
+def _recurrent_work(name: str, args: Sequence[Any], named: Mapping[str, Any]) -> OperatorWork:
+    """Each matrix is applied once to each token, and must be read at least once."""
+    x, weights = args[0], args[1] if "cudnn" in name else args[1:3]
+    matrices = [weight for weight in weights if weight.ndim == 2]
+    tokens = math.prod(x.shape[:-1])
+    passes = 2 if name.endswith("backward") and named.get("output_mask", [True])[-1] else 1
+    states = tokens * (named.get("proj_size") or named["hidden_size"]) * x.itemsize
+    flops = passes * 2 * tokens * sum(matrix.numel() for matrix in matrices)
+    return OperatorWork("recurrent", flops, passes * bytes_of([x, *matrices]) + states)
+
+
 def _attention_flops(name: str, named: Mapping[str, Any]) -> float | None:
     q, k, v = (named[role].shape for role in ("query", "key", "value"))
     if not name.startswith("_scaled"):  # these have the sequence before the heads
@@ -217,7 +234,7 @@ def _bytes(func: Any, kind: str, named: Mapping[str, Any], out: Any) -> int:
     written = bytes_of(tensors_in(([named.get(key) for key in mutated], out)))
     if kind == "fill":
         return written
-    if re.fullmatch(_IGNORE_SELF, name):
+    if re.fullmatch(_IGNORE_SELF, name) or (kind == "product" and named.get("beta") == 0):
         unread.add("self")
     read = tensors_in([value for key, value in named.items() if key not in unread])
     if name.endswith("convolution") and not named["transposed"]:
@@ -225,8 +242,25 @@ def _bytes(func: Any, kind: str, named: Mapping[str, Any], out: Any) -> int:
         pairs = zip(named["weight"].shape[2:], named["stride"], strict=False)
         share = math.prod(min(1, size / stride) for size, stride in pairs)
         return int(share * bytes_of(read[:1])) + bytes_of(read[1:]) + written
-    if kind == "gather" and "self" not in unread:
-        return min(bytes_of(read[:1]), written) + bytes_of(read[1:]) + written
+    if (used := _elements_used(name, kind, named, out)) is not None:
+        first = min(bytes_of(read[:1]), used * read[0].itemsize)
+        return first + bytes_of(read[1:]) + written
     if kind == "scatter" and "self" in mutated:
-        return bytes_of(read[1:]) + min(read[-1].numel() * read[0].itemsize, written)
+        # `scatter` takes an element for each index, however large its source is.
+        changed = named["index"] if name.startswith("scatter") else read[-1]
+        size = changed.numel() * read[0].itemsize
+        unused = max(0, bytes_of(tensors_in(named.get("src"))) - size)
+        return bytes_of(read[1:]) - unused + min(size, written)
     return bytes_of(read) + written
+
+
+def _elements_used(name: str, kind: str, named: Mapping[str, Any], out: Any) -> int | None:
+    """How many elements an operator needs of its first tensor, if that may not be all."""
+    if name.startswith("_embedding_bag"):
+        return int(named["indices"].numel() * named["weight"].shape[1])
+    if name in {"tril", "triu"} and not named.get("diagonal"):
+        *batch, rows, columns = named["self"].shape
+        side = min(rows, columns)
+        return int(math.prod(batch) * side * (side + 1) // 2)
+    picks = (kind == "gather" and "nll_loss" not in name) or re.fullmatch(_MAY_SHRINK, name)
+    return sum(t.numel() for t in tensors_in(out)) if picks and out is not None else None

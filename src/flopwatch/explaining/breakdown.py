@@ -3,8 +3,10 @@
 import functools
 from collections.abc import Mapping, Sequence
 from statistics import median
+from typing import Any
 
-from flopwatch.backends import all_backends
+import torch
+
 from flopwatch.collector import collector_paused
 from flopwatch.devices.cpu import thread_count
 from flopwatch.devices.device import CPU, Device
@@ -19,8 +21,8 @@ from flopwatch.explaining.trace import Step, read_steps
 from flopwatch.results.explanation import OUTSIDE, Explanation, Row, ranked
 from flopwatch.results.statistics import NOISY
 from flopwatch.results.timeline import covered
-from flopwatch.results.units import duration, percent
-from flopwatch.runner.ceilings import cpu_limits
+from flopwatch.results.units import counted, duration, percent
+from flopwatch.runner import ceilings
 from flopwatch.timing.timers import CardTimer
 
 _DISTORTED = 1.2
@@ -58,7 +60,12 @@ def add_rows(
         groups = make_rows(steps, roof, 1 / distortion)
         rest = Row(operator=OUTSIDE, calls=1, seconds=outside, bound="unknown work")
         total.rows = ranked([*(row for row, _ in groups), rest])
-        total.busy_seconds, total.threads = seconds, thread_count()
+        total.busy_seconds, total.threads = seconds, torch.get_num_threads()
+        if total.threads != thread_count():
+            total.note = (
+                f"PyTorch uses {counted(total.threads, 'thread')}, and the floors are for "
+                f"{thread_count()}; set OMP_NUM_THREADS to have them agree."
+            )
     total.findings = findings.find(total, groups, steps, roof)
     if others:
         total.note = f"It also uses {', '.join(others)}, whose work has no rows."
@@ -69,10 +76,11 @@ def add_rows(
 
 def roof_of(device: Device) -> Roof:
     if device.is_cpu:
-        return Roof(device, functools.cache(cpu_limits))
+        return Roof(device, functools.cache(functools.partial(ceilings.cpu_limits, disturbed=True)))
     timer = CardTimer(device)
     link = pcie_bandwidth(gpu(device.ordinal)) if timer.uuid else None
-    tf32 = bool(all_backends()["torch"].settings()["cudnn.allow_tf32"].get())
+    cudnn: Any = torch.backends.cudnn  # from 2.9, the older flag raises once the newer is set
+    tf32 = cudnn.conv.fp32_precision == "tf32" if hasattr(cudnn, "conv") else cudnn.allow_tf32
     return Roof(device, functools.cache(timer.limits), link, tf32, timer.uuid)
 
 
@@ -93,6 +101,12 @@ def _add_warnings(total: Explanation, steps: Sequence[Step], roof: Roof, distort
             "noisy",
             f"What the caller waits is known only to ±{percent(total.spread or 0)}: the calls "
             "vary. Use a quieter machine.",
+        )
+    if roof.device.is_cpu and total.floor_seconds and not ceilings.ceilings():
+        total.warn(
+            "contended",
+            "Other processes were using the CPU while its limits were probed, so the floors may "
+            "be too long. Use a quieter machine.",
         )
     if distorted:
         scaled = " The rows are scaled to fit." if roof.device.is_cpu else ""

@@ -7,9 +7,6 @@ PyTorch's `meta` device, which gives the outputs' shapes.
 # mypy: allow-untyped-calls
 
 import functools
-import itertools
-import math
-import re
 import warnings
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -19,11 +16,10 @@ import torch
 from flopwatch.backends._torch_work import bytes_of, kind_of, operator_work, tensors_in
 from flopwatch.results.gemm import Shape
 
-ARITHMETIC = {"product", "convolution", "attention", "custom"}
+ARITHMETIC = {"product", "convolution", "attention", "recurrent", "custom"}
 """The kinds of operator that arithmetic may bind."""
 _ALIGNMENT = 16  # bytes: the tensor cores' fast kernels load this many at once
 _SHAPES_SHOWN = 2
-_PRODUCT_TEMPLATE = re.compile(r"triton_tem_(?!.*(bmm|convolution|flex|grouped))\w*_(add)?mm_")
 
 
 class Tensor(NamedTuple):
@@ -65,14 +61,14 @@ def count_operator(func: Any, inputs: Sequence[Any]) -> Count:
     kind = kind_of(func)
     schema = func._schema
     made: dict[Tensor, torch.Tensor] = {}
-    values = [_without_data(value, made) for value in inputs]
+    values = [without_data(value, made) for value in inputs]
     tensors = tensors_in(values)
     mutable = [a.alias_info and a.alias_info.is_write for a in schema.arguments]
     mutated = {id(t) for v, m in zip(values, mutable, strict=False) if m for t in tensors_in(v)}
     count = Count(
         kind,
-        shape=_shapes(values),
-        dtype=_dtype(tensors),
+        shape=shapes_of(values),
+        dtype=dtype_of(tensors),
         read=tuple(bytes_of([t]) for t in tensors),
         written=tuple(bytes_of([t]) * (id(t) in mutated) for t in tensors),
     )
@@ -85,18 +81,26 @@ def count_operator(func: Any, inputs: Sequence[Any]) -> Count:
             args.append(argument.default_value if value is None else value)
         elif argument.name == "device":
             kwargs["device"] = "meta"
-        elif value is not None and argument.name != "pin_memory":
+        elif argument.name != "pin_memory" and (
+            value is not None or not argument.has_default_value()
+        ):
             kwargs[argument.name] = value
+    if "index_put" in schema.name and values[2].numel() == 1:
+        return count  # the indices are not recorded, so only the values tell how much it writes
     if kind == "product":
         count = _with_product(count, schema.name, tensors_in(args), kwargs.get("out"))
     try:
-        out = None if schema.name.endswith("_") else _outputs(func, args, kwargs)
+        out = (
+            None
+            if schema.name.endswith("_") or kind == "recurrent"
+            else _outputs(func, args, kwargs)
+        )
         work = operator_work(func, args, kwargs, out)
     except Exception:  # noqa: BLE001 (an argument was not recorded, or shapes depend on the data)
         return count
     if not work:
         return count
-    shape, dtype = count.shape or _shapes([out]), count.dtype or _dtype(tensors_in(out))
+    shape, dtype = count.shape or shapes_of([out]), count.dtype or dtype_of(tensors_in(out))
     return count._replace(flops=work.flops, bytes=work.bytes, shape=shape, dtype=dtype)
 
 
@@ -107,47 +111,9 @@ def _outputs(func: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         return func(*args, **kwargs)
 
 
-def count_kernel(name: str, inputs: Sequence[Any]) -> Count:
-    """Count a kernel that Inductor has made. A tensor that it changes is an argument twice."""
-    tensors = tensors_in([_without_data(value, {}) for value in inputs])
-    largest = sorted(tensors, key=lambda tensor: -tensor.numel())
-    count = Count(shape=_shapes(largest[:1]), dtype=_dtype(largest))
-    if _PRODUCT_TEMPLATE.match(name):
-        return _count_template(tensors) or count
-    if name.startswith("triton_for_"):  # an operation on each of many tensors
-        return count._replace(kind="fused", bytes=sum(bytes_of([tensor]) for tensor in tensors))
-    sizes = [value for value in inputs if type(value) is int]
-    if not (sizes and name.startswith(("triton_poi_", "triton_red_", "triton_per_"))):
-        return count
-    # The arguments end with the sizes of one or two loops, after any dynamic shapes. The kernel
-    # may use only part of a tensor, as a look-up does, but an element in each iteration.
-    iterations = math.prod(sizes[-2:])
-    moved = sum(min(bytes_of([tensor]), iterations * tensor.itemsize) for tensor in tensors)
-    return count._replace(kind="fused", bytes=moved)
-
-
-def _count_template(tensors: list[torch.Tensor]) -> Count | None:
-    """Count a product of two arguments in a row, if only one such pair fits the last argument.
-
-    The arguments are buffers as they were made: a weight may be transposed, and a batch not folded.
-    """
-    found = [
-        (a, b, a.numel() // k, b.numel() // k, k)
-        for a, b in itertools.pairwise(tensors[:-1])
-        if a.ndim > 1 and b.ndim == 2 and a.dtype == b.dtype
-        for k in {*b.shape} & {a.shape[-1], a.numel() // max(a.shape[-1], 1)}
-        if k and a.numel() * b.numel() == tensors[-1].numel() * k * k
-    ]
-    if len({each[2:] for each in found}) != 1:
-        return None
-    a, b, m, n, k = found[0]
-    moved = bytes_of([a, b, tensors[-1]])
-    return Count("product", 2 * m * n * k, moved, f"{m}x{n}x{k}", _dtype([a]))
-
-
-def _without_data(value: Any, made: dict[Tensor, torch.Tensor]) -> Any:
+def without_data(value: Any, made: dict[Tensor, torch.Tensor]) -> Any:
     if not isinstance(value, Tensor):
-        return [_without_data(each, made) for each in value] if type(value) is tuple else value
+        return [without_data(each, made) for each in value] if type(value) is tuple else value
     if value not in made:
         strides = value.strides if value.dense else (0,) * len(value.shape)
         dtype = value.dtype if value.dense else torch.uint8
@@ -155,7 +121,7 @@ def _without_data(value: Any, made: dict[Tensor, torch.Tensor]) -> Any:
     return made[value]
 
 
-def _shapes(values: Sequence[Any]) -> str:
+def shapes_of(values: Sequence[Any]) -> str:
     lists = (value for value in values if isinstance(value, list))
     if (longest := max(map(len, map(tensors_in, lists)), default=0)) > _SHAPES_SHOWN:
         return f"{longest} tensors"
@@ -163,8 +129,10 @@ def _shapes(values: Sequence[Any]) -> str:
     return ", ".join([*shapes][:_SHAPES_SHOWN])
 
 
-def _dtype(tensors: Sequence[torch.Tensor]) -> str:
-    return str(tensors[0].dtype).removeprefix("torch.") if tensors else ""
+def dtype_of(tensors: Sequence[torch.Tensor]) -> str:
+    """That of the first that is no mask."""
+    first = min(tensors, key=lambda tensor: tensor.dtype == torch.bool, default=None)
+    return "" if first is None else str(first.dtype).removeprefix("torch.")
 
 
 def _with_product(count: Count, name: str, operands: list[torch.Tensor], out: Any) -> Count:
@@ -179,6 +147,6 @@ def _with_product(count: Count, name: str, operands: list[torch.Tensor], out: An
     ]
     return count._replace(
         shape="".join(f"{size} of " for size in batch) + str(Shape(m, n, k, op)),
-        dtype=_dtype([a]),
+        dtype=dtype_of([a]),
         aligned=min(m, n, k) == 1 or not any(size * a.itemsize % _ALIGNMENT for size in leading),
     )

@@ -15,7 +15,7 @@ from torch._C._autograd import DeviceType
 from torch._C._profiler import _EventType, _ExperimentalConfig, _RecordFunctionFast
 
 from flopwatch.devices.device import Device
-from flopwatch.errors import UnavailableError
+from flopwatch.errors import InputError, UnavailableError
 
 STEP = "flopwatch step"
 _ALLOCATIONS = {"[memory]", "[OutOfMemory]"}  # these have the device of their memory
@@ -114,6 +114,8 @@ def record(call: Callable[[], Any], wait: Callable[[], None], times: int) -> Pro
             with _RecordFunctionFast(STEP):
                 call()
             wait()
+            if not torch.autograd._profiler_enabled():
+                raise InputError("The function runs PyTorch's profiler; explain it without that.")
     finally:
         with _quietly():
             profiler.__exit__(None, None, None)

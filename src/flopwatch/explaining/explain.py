@@ -1,6 +1,5 @@
 """`explain`: time a PyTorch function, and then profile it."""
 
-import contextlib
 import functools
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -34,7 +33,7 @@ def explain(
     torch = all_backends()["torch"].lib
     if torch.autograd._profiler_enabled():
         raise UnavailableError("PyTorch's profiler is already running; call explain outside it.")
-    from flopwatch.explaining import breakdown, events, graphs, modules
+    from flopwatch.explaining import breakdown, events, graphs, inductor, modules
 
     with random_state_kept():
         first = _timed(call, lambda: _waiter(torch)())
@@ -48,7 +47,7 @@ def explain(
         names = modules.ModuleNames(fn, *args, *call.keywords.values())
         with graphs.graphs_bypassed():
             trial = events.record(call, wait, 1)  # this also starts the profiler up
-        with contextlib.nullcontext() if trial.is_compiled else names.marked():
+        with inductor.cpu_kernels_marked() if trial.is_compiled else names.marked():
             profile = events.record(call, wait, _PROFILED)
 
     seconds, interval = summarize([[sample] for sample in samples])

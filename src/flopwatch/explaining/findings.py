@@ -15,7 +15,10 @@ from flopwatch.results.units import and_more, counted, duration, percent, quanti
 
 _WORTH_SAYING = 0.03  # of what the caller waits
 _MUCH_IDLE = 0.2
-_SLOWEST_LAUNCH = 200e-6  # of the host's time for each kernel; more is spent on something else
+_SLOWEST_LAUNCH = 200e-6  # of idle time for each kernel; more is spent on something else
+_PAUSE = 1e-3  # between two calls to CUDA: no dispatch takes as long
+_ROUND_TRIP = 30e-6  # the first launch and the last wait, which a loop would overlap
+_CAN_BE_FUSED = {"Adam", "AdamW", "SGD", "Adagrad"}
 _FAR_FROM_FLOOR = 0.6
 _LONG_CHAIN = 3
 _NAMES_SHOWN = 5
@@ -66,6 +69,15 @@ def _lost_to_waits(step: Step) -> float:
     return lost / 1e9
 
 
+def _paused(step: Step) -> float:
+    """The time of the host's long stretches without a call to CUDA."""
+    paused, since = 0, step.start
+    for start, end in (*sorted(step.in_cuda), (step.end, step.end)):
+        paused += (start - since) * (start - since > _PAUSE * 1e9)
+        since = max(since, end)
+    return paused / 1e9
+
+
 def _idle(total: Explanation, steps: Sequence[Step]) -> Iterator[Finding]:
     seconds, idle, step = total.seconds or 0, total.idle_seconds, steps[-1]
     waiting = min(idle, median(map(_lost_to_waits, steps)))
@@ -78,22 +90,22 @@ def _idle(total: Explanation, steps: Sequence[Step]) -> Iterator[Finding]:
             f"call, longest at {_where(longest.call)}, and the GPU then runs dry. Keep such "
             "values on the GPU, or read them after the call.",
         )
-    if idle - waiting < _MUCH_IDLE * seconds:
+    if idle - waiting - _ROUND_TRIP < _MUCH_IDLE * seconds:
         return
     facts = f"The caller waits {duration(seconds)} for {duration(seconds - idle)} of GPU work"
     facts += f" with a floor of {duration(total.floor_seconds)}" if total.floor_seconds else ""
     kernels = [kernel for call in step.calls for kernel in call.kernels]
-    code, pace, many = "launch-bound", seconds / len(kernels), counted(len(kernels), "kernel")
-    if pace > _SLOWEST_LAUNCH:
+    code, many, idle = "launch-bound", counted(len(kernels), "kernel"), idle - waiting
+    if idle > _SLOWEST_LAUNCH * len(kernels) or median(map(_paused, steps)) > idle / 2:
         code, cause = "host-bound", "the host does other work. Overlap that with the GPU's"
     elif len(kernels) > 2 * len({kernel.launch for kernel in kernels}):
         cause = f"a CUDA graph's {many} leave gaps. Fuse them, or use a larger batch"
     else:
         cause = (
-            f"the host takes {duration(pace)} for each of {many}. Use a CUDA graph, "
-            'torch.compile(mode="reduce-overhead"), or a larger batch'
+            f"the host launches {many}, one every {duration(seconds / len(kernels))}. Use a CUDA "
+            'graph, torch.compile(mode="reduce-overhead"), or a larger batch'
         )
-    yield Finding(code=code, seconds=idle - waiting, message=f"{facts}: {cause}.")
+    yield Finding(code=code, seconds=idle, message=f"{facts}: {cause}.")
 
 
 def _overhead(total: Explanation, groups: Sequence[Group]) -> Iterator[Finding]:
@@ -115,6 +127,7 @@ def _unaligned(groups: Sequence[Group]) -> Iterator[Finding]:
         group
         for group in groups
         if not group.calls[0].count.aligned
+        and group.row.bound != "latency"
         and group.row.dtype not in {"float32", "float64"}
         and (group.row.floor_seconds or math.inf) < _FAR_FROM_FLOOR * group.row.seconds
     ]
@@ -166,7 +179,9 @@ def _chains(groups: Sequence[Group], step: Step) -> Iterator[Finding]:
     times = {id(call): row.seconds / row.calls for row, calls in groups for call in calls}
 
     def saving(chain: Chain) -> float:
-        return sum(times.get(id(call), 0) for call in chain.calls) * (1 - chain.remaining)
+        """The slowest may be bound by its arithmetic, which fusing does not save."""
+        own = [times.get(id(call), 0) for call in chain.calls]
+        return sum(own) - max(sum(own) * chain.remaining, *own)
 
     long = (chain for chain in find_chains(step.calls) if len(chain.calls) >= _LONG_CHAIN)
     for optimizer, chains in grouped(long, lambda c: c.calls[0].place.phase == "optimizer").items():
@@ -174,11 +189,16 @@ def _chains(groups: Sequence[Group], step: Step) -> Iterator[Finding]:
         names = [*dict.fromkeys(call.name.removeprefix("aten::") for call in calls)]
         module = Counter(call.place.module for call in calls).most_common(1)[0][0]
         example = ", ".join(names[:_NAMES_SHOWN]) + ", ..." * (len(names) > _NAMES_SHOWN)
+        remedy = (
+            "Give it fused=True"
+            if calls[0].place.optimizer in _CAN_BE_FUSED
+            else "Compile its step"
+        )
         yield Finding(
             code="unfused",
             seconds=sum(map(saving, chains)),
             message=f"The optimizer's operators ({example}) pass their results through memory. "
-            "Give it fused=True."
+            f"{remedy}."
             if optimizer
             else f"Elementwise operators pass their results through memory, in "
             f"{counted(len(chains), 'run')}. The costliest has {len(calls)} ({example})"

@@ -2,7 +2,7 @@
 
 import itertools
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from flopwatch.explaining.trace import Call
@@ -51,8 +51,28 @@ def find_chains(calls: Sequence[Call]) -> Iterator[Chain]:
 
     working = (position for position, call in enumerate(calls) if call.count.kind != "view")
     for phase, members in itertools.groupby(working, lambda at: _phase_if_light(calls[at])):
-        if phase and len(run := [*members]) > 1:
-            yield Chain([calls[position] for position in run], remaining({*run}))
+        for run in _connected(members, calls, inputs) if phase else ():
+            if len(run) > 1:
+                yield Chain([calls[position] for position in sorted(run)], remaining(run))
+
+
+def _connected(
+    positions: Iterable[int], calls: Sequence[Call], inputs: list[list[Storage]]
+) -> Iterable[set[int]]:
+    """Divide calls in a row into the sets that pass results to each other."""
+    runs: dict[int, set[int]] = {}
+    writers: dict[Storage, int] = {}
+    for position in positions:
+        runs[position] = {position}
+        for source in {writers[storage] for storage in inputs[position] if storage in writers}:
+            small, large = sorted((runs[source], runs[position]), key=len)
+            if small is not large:
+                large |= small
+                runs |= dict.fromkeys(small, large)
+        call = calls[position]
+        changed = itertools.compress(inputs[position], call.count.written)
+        writers |= dict.fromkeys([*changed, *((at, position) for at in call.outputs)], position)
+    return {id(run): run for run in runs.values()}.values()
 
 
 def _phase_if_light(call: Call) -> str | None:

@@ -6,7 +6,7 @@ import math
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from statistics import median
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from flopwatch.devices.device import Device
 from flopwatch.devices.limits import Limits
@@ -17,6 +17,7 @@ from flopwatch.results.explanation import Row
 from flopwatch.results.grouping import grouped
 
 _LATENCY = 1e-6  # no call is shorter, however little it does
+_SLOWEST_START = 50e-6  # a call that takes longer is not just starting
 _CLOCK_DOUBT = 1.05
 
 
@@ -36,7 +37,7 @@ class Roof:
     limits: Callable[[str | None], Limits]
     """For each precision."""
     link: float | None = None
-    tf32_convolutions: bool = False
+    tf32_in_cudnn: bool = False
     uuid: str | None = None
 
     def precision(self, call: Call) -> str:
@@ -47,7 +48,8 @@ class Roof:
             return dtype
         if kind == "attention":
             return "tf32x3"
-        return "tf32" if (self.tf32_convolutions if kind == "convolution" else call.tf32) else dtype
+        in_cudnn = kind in {"convolution", "recurrent"}
+        return "tf32" if (self.tf32_in_cudnn if in_cudnn else call.tf32) else dtype
 
     def floor(self, call: Call) -> Floor | None:
         """None if the work is unknown, or a limit that might bind it."""
@@ -84,9 +86,16 @@ class Group(NamedTuple):
 def make_rows(steps: Sequence[Step], roof: Roof, scale: float = 1) -> list[Group]:
     """Group the last step's calls. A row's time is the median of the steps, times `scale`."""
 
-    def key(call: Call) -> tuple[str, ...]:
-        module = _layers_merged(call.place.module)
-        return call.name, call.count.shape, roof.precision(call), module, call.place.phase
+    def key(call: Call) -> tuple[Any, ...]:
+        module, count = _layers_merged(call.place.module), call.count
+        return (
+            call.name,
+            count.shape,
+            roof.precision(call),
+            module,
+            call.place.phase,
+            count.bytes is None,
+        )
 
     by_step = [grouped(filter(roof.seconds, step.calls), key) for step in steps]
     kept = {id(c): chain.remaining for chain in find_chains(steps[-1].calls) for c in chain.calls}
@@ -133,7 +142,7 @@ def _with_floor(row: Row, calls: list[Call], roof: Roof, needed: float) -> Row:
             return dataclasses.replace(row, bound="beats the limit", gain_seconds=0)
         if bound == "memory" and uncached < row.seconds:
             bound = "in cache"
-    elif seconds < _LATENCY * row.calls:
+    elif seconds < _LATENCY * row.calls and row.seconds < _SLOWEST_START * row.calls:
         bound = "latency"
     gain = row.seconds - needed * min(seconds, row.seconds)
     return dataclasses.replace(row, floor_seconds=seconds, gain_seconds=gain, bound=bound)

@@ -15,19 +15,17 @@ from torch._C._profiler import _TensorMetadata
 
 from flopwatch.backends._torch_work import is_composite, kind_of
 from flopwatch.devices.device import Device
-from flopwatch.explaining import modules
+from flopwatch.explaining import inductor, modules
 from flopwatch.explaining.counting import (
     ARITHMETIC,
     Count,
     Tensor,
-    count_kernel,
     count_operator,
     find_operator,
 )
 from flopwatch.explaining.events import STEP, Node, Profile
 
 _BACKWARD = "autograd::engine::evaluate_function"
-_INDUCTOR_KERNEL = re.compile(r"triton_|(graph_\d+_)?cpp_fused")
 _CUDA_CALL = re.compile("cu(da)?[A-Z]")
 _COMPILED_GRAPH = "## Call CompiledFxGraph"
 _BATCHED = {"aten::matmul", "aten::bmm"}
@@ -51,6 +49,8 @@ class Kernel(NamedTuple):
 class Place(NamedTuple):
     phase: str = "forward"
     module: str = ""
+    optimizer: str = ""
+    """Its class."""
 
 
 @dataclass
@@ -98,6 +98,8 @@ class Step:
     end: int
     calls: list[Call] = field(default_factory=list)
     waits: list[Wait] = field(default_factory=list)
+    in_cuda: list[tuple[int, int]] = field(default_factory=list)
+    """The start and end of each of the host's calls to CUDA."""
     allocations: list[tuple[int, int]] = field(default_factory=list)
     """Their times and sizes, which are negative for what is freed."""
 
@@ -129,7 +131,7 @@ class _Reader:
         self._forward: dict[tuple[int, int], str] = {}
         """The module that made each autograd node, by thread and sequence number."""
         self._count_operator = functools.cache(count_operator)
-        self._count_kernel = functools.cache(count_kernel)
+        self._count_kernel = functools.cache(inductor.count_kernel)
 
     def _step_at(self, time: int) -> Step:
         return next((step for step in self.steps[::-1] if step.start <= time), self.steps[0])
@@ -142,7 +144,7 @@ class _Reader:
             self._note_allocation(node)
             return
         place, func = self._place_of(node, place), _operator(node)
-        if not self._hands_on(node, func) if func else _INDUCTOR_KERNEL.match(node.name):
+        if not self._hands_on(node, func) if func else inductor.KERNEL.match(node.name):
             self._add_call(node, func, place)
             return
         self._places[node.event.correlation_id] = place
@@ -162,7 +164,7 @@ class _Reader:
             phase = "forward" if place.phase == "optimizer" else place.phase
             return Place(phase, name.removeprefix(modules.MARK))
         if name.startswith("Optimizer."):
-            return Place("optimizer")
+            return Place("optimizer", optimizer=name.partition("#")[2].partition(".")[0])
         if name.startswith(_BACKWARD):
             origin = details.fwd_thread_id(), details.sequence_nr()
             return Place("backward", self._forward.get(origin, ""))
@@ -191,8 +193,12 @@ class _Reader:
         if not func or _kind_of(func) != "view":
             fields = node.event.extra_fields
             inputs = _inputs(fields.inputs, node.details.concrete_inputs(), call)
-            counter = self._count_operator if func else self._count_kernel
-            call.count, call.tf32 = counter(func or node.name, inputs), fields.allow_tf32_cublas
+            call.tf32 = fields.allow_tf32_cublas
+            if func:
+                call.count = self._count_operator(func, inputs)
+            else:
+                file = node.details.kwinputs().get("kernel_file", "")
+                call.count = self._count_kernel(node.name, inputs, file)
         if not place.module and place.phase != "optimizer":
             owners = {self._owners.get(address, "") for address, _ in call.inputs} - {""}
             call.place = place._replace(module=owners.pop() if len(owners) == 1 else "")
@@ -231,7 +237,10 @@ class _Reader:
                 call.kernels.append(kernel)
         for event in runtime:
             start, step = event.start_ns(), self._step_at(event.start_ns())
-            if event.name() in _WAITS and step.start <= start < step.end:
+            if not step.start <= start < step.end:
+                continue
+            step.in_cuda.append((start, event.end_ns()))
+            if event.name() in _WAITS:
                 call = self._calls.get(event.linked_correlation_id()) or self._unowned(event, start)
                 # A copy to pageable memory does its waiting before it synchronizes.
                 step.waits.append(Wait(call.start, event.end_ns(), call))

@@ -1,6 +1,7 @@
 """Results as CSV or as records: a row for each, at full precision."""
 
 import csv
+import dataclasses
 import io
 import json
 from collections.abc import Iterable, Sequence
@@ -8,6 +9,7 @@ from typing import Any
 
 from flopwatch.analysis.history import Source
 from flopwatch.analysis.speedups import speedups
+from flopwatch.results.explanation import Explanation, Row
 from flopwatch.results.labels import printable
 from flopwatch.results.result import Result
 
@@ -16,14 +18,27 @@ _AFTER = ("status", "reason", "seconds", "rate", "unit", "error", "wall_seconds"
 
 
 def as_csv(sources: Sequence[Source]) -> str:
-    """Write a row for each result. With several runs, it also has its file, date and commit."""
+    """Write a row for each result. With several runs, it also has its file, date and commit.
+
+    An explanation is repeated for each of its own rows, whose columns begin with `row.`.
+    """
     origins = [s for s in sources for _ in s.run]
     more: dict[str, list[Any]] = {
         "file": [s.name for s in origins],
         **{key: [getattr(s.run, key) for s in origins] for key in ("created", "commit", "dirty")},
     }
-    columns = _columns([r for s in sources for r in s.run], more if sources[1:] else {})
-    return write_rows([columns, *zip(*columns.values(), strict=True)])
+    results = [r for s in sources for r in s.run]
+    columns = _columns(results, more if sources[1:] else {})
+    lines = zip(*columns.values(), strict=True)
+    if not any(isinstance(result, Explanation) for result in results):
+        return write_rows([columns, *lines])
+    fields = [field.name for field in dataclasses.fields(Row)]
+    parts = (
+        [*line, *(getattr(row, name, None) for name in fields)]
+        for result, line in zip(results, lines, strict=True)
+        for row in getattr(result, "rows", None) or [None]
+    )
+    return write_rows([[*columns, *(f"row.{name}" for name in fields)], *parts])
 
 
 def as_records(results: Sequence[Result]) -> list[dict[str, Any]]:

@@ -27,11 +27,16 @@ _ROUNDS = 3
 _CLEAR_GAIN = 1.05
 _latest: dict[int, Mapping[str, float]] = {}
 """The ceilings for each number of threads."""
+_disturbed: dict[int, Mapping[str, float]] = {}
+"""Those of a probe that shared the CPU. They may be too low, and are not stored."""
 
 
-def cpu_limits(precision: str | None) -> Limits:
-    """The measured ceilings, with hard bounds that hold even where none could be measured."""
-    known = ceilings()
+def cpu_limits(precision: str | None, *, disturbed: bool = False) -> Limits:
+    """The measured ceilings, with hard bounds that hold even where none could be measured.
+
+    With `disturbed`, those of a probe that shared the CPU will do if there are no others.
+    """
+    known = ceilings() or (_disturbed.get(thread_count(), {}) if disturbed else {})
     return dataclasses.replace(
         cpu_bounds(),
         arithmetic=known.get(precision or ""),
@@ -90,6 +95,8 @@ def _measured(known: Mapping[str, float], threads: int) -> Mapping[str, float]:
     if known or not disturbed:  # too low a ceiling would make true rates look impossible
         known = {name: max(rate, known.get(name, 0)) for name, rate in measured.items()}
         store.put("ceilings", _key(threads), json.dumps(known).encode())
+    else:
+        _disturbed[threads] = measured
     for kernel, variant in () if disturbed else best_variants.items():
         host.keep_for_memory(kernel, variant)
     return known

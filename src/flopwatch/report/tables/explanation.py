@@ -118,7 +118,7 @@ def _notes(total: Explanation, shown: list[Row]) -> Iterator[str]:
     )
     if "unknown limit" in bounds:
         cause = (
-            "A CPU's is probed, in float32 and float64, given a C compiler and an idle machine"
+            "A CPU's is probed, in float32 and float64, given a C compiler"
             if total.device == "cpu"
             else "A GPU's needs Flopwatch's cuda12 or cuda13 extra, and a dtype that it knows"
         )
