@@ -11,7 +11,7 @@ from functools import cached_property
 from typing import Any
 
 import torch
-from torch._C._autograd import DeviceType
+from torch._C._autograd import DeviceType, _profiler_enabled
 from torch._C._profiler import _EventType, _ExperimentalConfig, _RecordFunctionFast
 
 from flopwatch.devices.device import Device
@@ -114,11 +114,12 @@ def record(call: Callable[[], Any], wait: Callable[[], None], times: int) -> Pro
             with _RecordFunctionFast(STEP):
                 call()
             wait()
-            if not torch.autograd._profiler_enabled():
+            if not _profiler_enabled():
                 raise InputError("The function runs PyTorch's profiler; explain it without that.")
     finally:
-        with _quietly():
-            profiler.__exit__(None, None, None)
+        if _profiler_enabled():
+            with _quietly():
+                profiler.__exit__(None, None, None)
     results: Any = profiler.kineto_results
     return Profile(results.experimental_event_tree(), results.events())
 
