@@ -1,4 +1,4 @@
-"""The figures in docs/cpu-gemm.md: our CPU GEMM against NumPy, PyTorch and JAX, in one process.
+"""The figures in docs/figures.md: our CPU GEMM against NumPy, PyTorch and JAX, in one process.
 
 python benchmarks/cpu_gemm.py [SHAPES [DTYPE [ROUNDS]]]   # by default: deepbench float32 3
 

@@ -1,4 +1,4 @@
-"""The figures in docs/gemm.md.
+"""The GPU GEMM figures in docs/figures.md.
 
 python benchmarks/gemm.py run [SHAPES [DTYPES]]    # single cold calls: runs them, then sums up
 python benchmarks/gemm.py graph [SHAPES [DTYPES]]  # the same, back to back in a CUDA graph

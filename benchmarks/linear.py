@@ -1,4 +1,4 @@
-"""The figures for `kernels.linear` in docs/gemm-kernels.md. Needs PyTorch and a GPU.
+"""The figures for `kernels.linear` in docs/figures.md. Needs PyTorch and a GPU.
 
 python benchmarks/linear.py training   # a float32 MLP's training step, against F.linear
 python benchmarks/linear.py prompts    # new prompt lengths, from an empty cache of builds

@@ -10,6 +10,21 @@ settings.load_profile("seeded")
 
 pytest_plugins = ["pytester"]
 
+QUICK = """
+    analysis/ cards/ checking/ devices/ results/ timing/ report/test_tables.py
+    runner/test_benchmark.py runner/test_counting.py runner/test_measure.py
+    test_files.py test_layers.py test_public_surface.py
+"""
+"""The tests of `-m quick`. Together they must take under two minutes."""
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    prefixes = tuple(f"tests/{path}" for path in QUICK.split())
+    for item in items:
+        if item.nodeid.startswith(prefixes):
+            item.add_marker("quick")
+
 
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu"):

@@ -4,6 +4,7 @@ import functools
 import re
 import shutil
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -12,29 +13,121 @@ import flopwatch
 
 ROOT = Path(__file__).parents[1]
 BRIEF = ("--device", "cpu", "--budget", 0.005, "--out", "r.json")
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+DOCS = sorted((ROOT / "docs").rglob("*.md"))
+BLOCK = re.compile(r"^```(\w*)\n(.*?)^```", re.DOTALL | re.MULTILINE)
+
+# The pages' commands run as they stand, with flags appended that only make them short.
+SHELL = f"""
+set -e
+git() {{ command git -c user.name=test -c user.email=test@example.com "$@"; }}
+flopwatch() {{
+    case "$1 $2" in
+        "run --"*) set -- "$@" --device cpu --budget 0.005 --backend numpy --shapes 64 ;;
+        run*) set -- "$@" --device cpu --budget 0.005 ;;
+        burn*) set -- "$@" --device cpu --duration 1s --threads 1 --memory 20M --dtype float32 ;;
+    esac
+    "{sys.executable}" -m flopwatch "$@"
+}}
+"""
 
 
 def blocks(page, language):
-    return re.findall(rf"```{language}\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL)
+    found = BLOCK.findall((ROOT / "docs" / page).read_text())
+    return [code for own, code in found if own == language]
+
+
+def prose(page):
+    return BLOCK.sub("", page.read_text())
 
 
 def anchors(page):
-    headings = re.findall(r"^#+ (.*)", page.read_text(), re.MULTILINE)
+    headings = re.findall(r"^#+ (.*)", prose(page), re.MULTILINE)
     return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize(
+    "page", [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *DOCS], ids=lambda page: page.name
+)
 def test_links(page):
-    for file, anchor in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", page.read_text()):
+    for file, anchor in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", prose(page)):
         target = page.parent / file if file else page
         assert target.exists(), file
         assert not anchor or anchor in anchors(target), f"{file}#{anchor}"
 
 
+def test_the_pages_that_code_names_exist():
+    files = [file for top in ("src", "benchmarks") for file in (ROOT / top).rglob("*.py")]
+    named = {page for file in files for page in re.findall(r"docs/\S+?\.md", file.read_text())}
+    assert named
+    assert [page for page in named if not (ROOT / page).exists()] == []
+
+
 def test_the_readme_lists_every_page():
-    readme = PAGES[0].read_text()
-    assert [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in readme] == []
+    readme = (ROOT / "README.md").read_text()
+    assert [page for page in DOCS if f"({page.relative_to(ROOT)})" not in readme] == []
+
+
+@pytest.fixture
+def follow(tmp_path):
+    """Does what a page says, in an empty folder, and returns each step's status and output.
+
+    Python that begins with `# NAME.py` is saved under that name. The rest of it is one program,
+    which is the first step, and each shell block is another.
+    """
+
+    def step(*command):
+        done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=300)
+        assert "Traceback" not in done.stderr, done.stderr
+        return done.returncode, " ".join(done.stdout.split())
+
+    def run(page):
+        program = ""
+        for code in blocks(page, "python"):
+            if name := re.match(r"# (\w+\.py)\n", code):
+                (tmp_path / name[1]).write_text(code)
+            else:
+                program += code
+        commands = [code for code in blocks(page, "sh") if "pip install" not in code]
+        steps = [step(sys.executable, "-c", program)] if program else []
+        return steps + [step("bash", "-c", SHELL + code) for code in commands]
+
+    return run
+
+
+def test_the_readme(follow, tmp_path):
+    """Its first block installs, which is left to scripts/check-package."""
+    race, machine, gate = follow("../README.md")
+    assert (race[0], "Failed, off by one: wrong answer" in race[1]) == (0, True)
+    assert "FLOP/s" in race[1]
+    assert (machine[0], "PASS: cpu" in machine[1]) == (0, True)
+    assert "<svg" in (tmp_path / "run.html").read_text()
+    assert (gate[0], "slower: FAILS" in gate[1]) == (1, True)
+
+
+def test_the_guide_to_racing(follow, tmp_path):
+    usual, thorough = follow("guides/race-a-kernel.md")
+    assert (usual[0], "geomean" in usual[1]) == (0, True)
+    assert [path.name for path in (tmp_path / "plots").iterdir()] == ["softmax-cpu.png"]
+    assert thorough[0] == 1
+    assert re.findall(r"Failed, (\w+) 1,000: with the inputs scaled", thorough[1]) == ["no_max"]
+
+
+def test_the_guide_to_explaining(follow):
+    ((status, output),) = follow("guides/explain-a-model.md")
+    assert status == 0
+    assert "Give it fused=True" in output
+    assert "_fused_adamw_" in output
+
+
+def test_the_guide_to_accepting(follow, tmp_path):
+    assert [status for status, _ in follow("guides/accept-a-machine.md")] == [0, 0, 0]
+    assert "<svg" in (tmp_path / "speed.html").read_text()
+    assert "PASS" in (tmp_path / "burn.html").read_text()
+
+
+def test_the_guide_to_gating(follow):
+    ((status, output),) = follow("guides/gate-a-pull-request.md")
+    assert (status, "slower: FAILS" in output) == (1, True)
 
 
 def test_the_minimal_hat_header(cli, tmp_path):
@@ -85,10 +178,3 @@ def test_a_new_backend_is_one_file(extended, tmp_path):
     run = flopwatch.load(tmp_path / "r.json")
     assert [(result.backend, result.ok) for result in run] == [("scipy", True)] * 2
     assert "scipy" in run.machine["libraries"]
-
-
-def test_the_benchmark_over_sizes(cli, tmp_path):
-    (tmp_path / "bench_sort.py").write_text(blocks("benchmarks.md", "python")[0])
-    done = cli(*blocks("benchmarks.md", "sh")[0].split()[1:], *BRIEF)
-    assert (done.returncode, "| geomean |" in done.stdout) == (0, True)
-    assert [path.name for path in (tmp_path / "plots").iterdir()] == ["sort-cpu.png"]

@@ -9,7 +9,7 @@ PYTEST_DONT_REWRITE: pytest would, since this package has a plugin, and warn if 
 import importlib
 from typing import TYPE_CHECKING, Any
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 if TYPE_CHECKING:
     from flopwatch import hat, kernels
