@@ -20,6 +20,7 @@ from flopwatch.analysis import acceptance
 from flopwatch.analysis.burn import burn_verdicts, name_of_test
 from flopwatch.devices.gpu import gpu
 from flopwatch.devices.nvml import nvml
+from flopwatch.results.units import quantity
 
 SIDE, PLAIN_SECONDS = 8192, 12
 
@@ -51,7 +52,7 @@ def measure(seconds, path):
     for result in (result for result in verdict.results if result.ok):
         powers = result.telemetry["power"]
         share = median(powers[len(powers) // 2 :]) / power
-        print(f"| {name_of_test(result)} | {result.rate / 1e12:.3g} T{result.unit} | {share:.2f} |")
+        print(f"| {name_of_test(result)} | {quantity(result.rate, result.unit)} | {share:.2f} |")
     print(
         f"Checking and making inputs: {verdict.card['burn']['checking']:.1%} of the products' time"
     )
