@@ -78,6 +78,17 @@ def test_one_flipped_low_bit_in_one_product_of_many(unlucky):
     assert re.fullmatch(r"C\[3, 5\] is \S+, not \S+: bit 0 flipped; .* in 1 element", words)
 
 
+def test_several_threads_fill_and_compare_every_word(monkeypatch):
+    monkeypatch.setattr("flopwatch.burn.host.thread_count", lambda: 3)
+    bits, expected = HostBits(int), np.zeros(100_004, "u8")
+    bits.randomize(expected, 1, 2**64 - 1, 0)
+    assert expected.all() and len(np.unique(expected)) == expected.size
+    answer = expected.copy()
+    answer[[40_000, -1]] ^= np.uint64(1)
+    bits.compare(answer, expected)
+    assert [each[1:3] for each in bits.collect()[0]] == [(2, 40_000)] and not (~answer).any()
+
+
 def test_many_flipped_bits_are_given_as_a_mask():
     assert flipped_bits(0b1100, 0b0101) == "bits 0, 3 flipped"
     assert flipped_bits(0xFFF0, 0) == "12 bits flipped (0xfff0)"

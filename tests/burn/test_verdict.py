@@ -317,11 +317,13 @@ def test_a_card_that_hangs_or_vanishes_fails_alone(burn):
 def test_a_fleet_reads_the_cards_account_and_a_later_burn_supersedes_it(burn, tmp_path):
     card = Card()
     card.raise_xid(79)
+    card.answers["DeviceGetPcieReplayCounter"] = lambda _: 2 if card.xids else 3
     run = burn([""], card)
     assert [result.status for result in run] == ["ok", "failed"]
     findings = examine_folder(tmp_path, 0.04)
     assert findings.found_fault and verdict(findings).endswith("Burn: 0 PASS, 1 FAIL.")
     assert "Xid 79" in str(findings.devices[0].failures)
+    assert findings.devices[0].faults == ["under a warning for PCIe replays: 1 new, after 2 before"]
 
     later = json.loads((tmp_path / "r.json").read_text()) | {"created": "2999-01-01T00:00:00Z"}
     (xids,) = (c for c in later["machine"]["devices"][1]["burn"]["checks"] if "Xid" in c["name"])
@@ -336,3 +338,10 @@ def test_a_cards_products_leave_nine_tenths_of_its_memory_to_test(monkeypatch, g
     m, n, k, *_ = modes.case_of("float64", Device.cuda(0), 1).values()
     spare, free = 2 * 8 * (m * k + k * n + 2 * m * n), (gigabytes - 0.8) * 1e9
     assert spare < 0.1 * free
+
+
+def test_the_known_rates_are_of_the_products_that_are_burned(monkeypatch):
+    monkeypatch.setattr(modes, "gpu", lambda index: types.SimpleNamespace(memory=85e9))
+    *products, _memory = acceptance.known_cards()["NVIDIA H100 80GB HBM3"]["burn"]["rates"]
+    cases = [modes.case_of(mode, Device.cuda(0), 1) for mode in modes.MODES]
+    assert [each["params"] for each in products] == cases

@@ -1,6 +1,6 @@
 """A burn's verdict on each device, from the checks that its file records."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -11,7 +11,7 @@ from flopwatch.results.run import Run
 from flopwatch.results.units import counted
 
 PASSED, FAILED, WARNING, NOT_CHECKED = "pass", "FAIL", "warning", "not checked"
-MEMORY = "memory"
+MEMORY, KNOWN_RATE = "memory", "rate for this model"
 
 
 class Check(NamedTuple):
@@ -71,13 +71,19 @@ def burn_verdicts(run: Run) -> list[BurnVerdict]:
             str(run.machine.get("host") or ""),
             card,
             device_title(card["device"], run.machine),
-            [Check(*map(each.get, Check._fields)) for each in card["burn"]["checks"]],
+            checks_of(card),
             burned[card["device"]],
             run.unfinished,
         )
         for card in sorted(cards, key=lambda card: card.get("device") == "cpu")
         if card.get("burn")
     ]
+
+
+def checks_of(card: Mapping[str, Any]) -> list[Check]:
+    """Those in a device's entry of the machine block. It has none unless it was burned."""
+    checks = card["burn"]["checks"] if card.get("burn") else ()
+    return [Check(*map(each.get, Check._fields)) for each in checks]
 
 
 def name_of_test(result: Result) -> str:

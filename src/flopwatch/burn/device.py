@@ -7,7 +7,7 @@ import time
 from collections.abc import Sequence
 from typing import Any
 
-from flopwatch.analysis.burn import FAILED, MEMORY
+from flopwatch.analysis.burn import FAILED, MEMORY, checks_of
 from flopwatch.burn.account import ON_A_CPU, Account
 from flopwatch.burn.jobs import BurnJob, Step
 from flopwatch.burn.record import Record, rate_checks, reason_of
@@ -114,8 +114,7 @@ class DeviceBurn:
 
     def status(self) -> str:
         """A line for the live display, as of the last snapshot."""
-        checks = self._card.get("burn", {}).get("checks", ())
-        failed = ", ".join(check["name"] for check in checks if check["outcome"] == FAILED)
+        failed = ", ".join(check.name for check in checks_of(self._card) if check.outcome == FAILED)
         return (
             f"{self._card['device']:7} {f'FAIL: {failed}' if failed else 'no fault'}  {self._doing}"
         )

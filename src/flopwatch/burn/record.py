@@ -7,6 +7,7 @@ from statistics import median
 from flopwatch.analysis.acceptance import IN_LINE, LEAST_KEPT, known_burn_rate
 from flopwatch.analysis.burn import (
     FAILED,
+    KNOWN_RATE,
     MEMORY,
     NOT_CHECKED,
     PASSED,
@@ -149,7 +150,6 @@ def rate_checks(records: Sequence[Record], card: str | None) -> list[Check]:
 
 def _against_known(results: Sequence[Result], card: str) -> Check:
     """One slow mode fails no card, since another version of cuBLAS may have a slower kernel."""
-    name = "rate for this model"
     shares = {
         name_of_test(result): result.rate / known
         for result in results
@@ -157,9 +157,9 @@ def _against_known(results: Sequence[Result], card: str) -> Check:
         if result.flops or (result.bytes or 0) >= _LEAST_TIMED_BYTES
     }
     if not shares:
-        return Check(name, NOT_CHECKED, "there are no known rates to compare with")
+        return Check(KNOWN_RATE, NOT_CHECKED, "there are no known rates to compare with")
     worst, usual = min(shares, key=shares.__getitem__), median(shares.values())
     failed = min(usual, shares.get(MEMORY, 1)) < _LEAST_OF_KNOWN
     outcome = FAILED if failed else WARNING if shares[worst] < IN_LINE else PASSED
     detail = f"{percent(usual)} of a sound card's; the lowest is {worst}, {percent(shares[worst])}"
-    return Check(name, outcome, detail)
+    return Check(KNOWN_RATE, outcome, detail)

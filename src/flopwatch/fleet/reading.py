@@ -14,6 +14,7 @@ from statistics import median_low
 from typing import Any, NamedTuple
 
 from flopwatch.analysis.acceptance import card_faults
+from flopwatch.analysis.burn import NOT_CHECKED, WARNING, checks_of
 from flopwatch.errors import InputError
 from flopwatch.results.cases import case_label, is_trial
 from flopwatch.results.destination import OUR_NAME
@@ -103,6 +104,11 @@ class Device:
     @property
     def uuid(self) -> str:
         return self.card.get("uuid") or ""
+
+    @property
+    def burn_checks(self) -> set[str]:
+        """The names of those that its burn could make."""
+        return {check.name for check in checks_of(self.card) if check.outcome != NOT_CHECKED}
 
     @property
     def identity(self) -> str:
@@ -214,6 +220,8 @@ def _device(host: str, label: str, results: list[Result], machine: dict[str, Any
     )
     if errors := card.get("ecc_uncorrected_errors"):
         device.faults.append(f"counting uncorrected ECC errors: {errors:g}")
+    warnings = (check for check in checks_of(card) if check.outcome == WARNING)
+    device.faults += [f"under a warning for {check.name}: {check.detail}" for check in warnings]
     for result in results:
         name, backend, _, params = result.key
         if result.status == "failed":

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from flopwatch.analysis.burn import NOT_CHECKED
 from flopwatch.fleet.reading import Device, RunSummary
 
 
@@ -29,9 +28,7 @@ def newest_devices(summaries: Sequence[RunSummary]) -> list[Device]:
             redone = {case[:3] for case in (*device.timings, *device.failures)}
             timings = {c: t for c, t in older.timings.items() if c[:3] not in redone}
             failures = {c: r for c, r in older.failures.items() if c[:3] not in redone}
-            checks = (device.card.get("burn") or {}).get("checks") or ()
-            made = {check.get("name") for check in checks if check.get("outcome") != NOT_CHECKED}
-            failures = {c: r for c, r in failures.items() if c.burn_check not in made}
+            failures = {c: r for c, r in failures.items() if c.burn_check not in device.burn_checks}
             devices[key] = replace(
                 device,
                 timings=device.timings | timings,

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from statistics import median
 
+from flopwatch.analysis.burn import KNOWN_RATE
 from flopwatch.errors import WRONG
 from flopwatch.fleet.findings import Findings
 from flopwatch.fleet.group import Slowdown
@@ -61,6 +62,7 @@ def notes(findings: Findings) -> list[str]:
     """Say what could not be judged."""
     lines = [f"Not read: {damage}" for damage in findings.damaged] + findings.not_compared
     judged = {ratio.model for ratio in findings.reference_ratios}
+    judged |= {device.model for device in findings.devices if KNOWN_RATE in device.burn_checks}
     for group in findings.groups:
         if alone := [device.host for device, own in group.speeds.items() if not own]:
             lines.append(

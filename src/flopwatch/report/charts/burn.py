@@ -29,7 +29,8 @@ def _over_time(verdict: BurnVerdict) -> Drawing:
     chart = Drawing(
         verdict.title,
         "The tests take turns, and each has a line. A sound device settles and then stays level."
-        + " A clock that falls as the temperature rises means throttling." * ("sm_clock" in shown),
+        + " A clock that falls far as the temperature rises means throttling."
+        * ("sm_clock" in shown),
         height=1.4 + 1.3 * len(shown),
     )
     elapsed = verdict.card["burn"]["elapsed"]
