@@ -115,7 +115,7 @@ def check(name: str, out: Path | None) -> str:
     figures = [
         1e3 * total.seconds,
         sum(row.seconds for row in rows) / busy,
-        sum(row.seconds for row in rows if row.floor_seconds is not None) / busy,
+        total.floored_share,
         busy / profiled_seconds(step) if ON_GPU else float("nan"),
         sum(row.flops or 0 for row in rows) / flops,
         cost,

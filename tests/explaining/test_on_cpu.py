@@ -76,7 +76,7 @@ def test_a_training_step_has_its_modules_phases_and_counts():
     )
     (lookup,) = (row for row in total.rows if row.operator == "aten::embedding")
     assert lookup.bytes == 8 * 8 + 2 * 8 * 16 * 4
-    assert {row.bytes for row in total.rows if row.operator == "aten::t"} == {0}
+    assert {(r.bytes, r.bound) for r in total.rows if r.operator == "aten::t"} == {(0, "latency")}
 
     assert (total.device, total.busy_seconds) == ("cpu", total.seconds)
     for view in (total, total.by("module"), total.by("operator", "phase")):

@@ -4,6 +4,7 @@ import csv
 import dataclasses
 import io
 import itertools
+import re
 import time
 
 import pytest
@@ -12,6 +13,9 @@ import flopwatch
 from flopwatch.cli import app
 from flopwatch.devices.gpu import Gpu
 from flopwatch.devices.limits import gpu_limits
+from flopwatch.report.tables.explanation import row_label
+from flopwatch.results.explanation import Row, floor_text
+from flopwatch.workloads.gemm import DTYPES
 from flopwatch.workloads.shapes import parse_entries
 
 torch = pytest.importorskip("torch")
@@ -288,6 +292,35 @@ def test_compiled_custom_and_graphed_kernels_have_rows(explain):
     assert sum(row.seconds for row in total.rows) == pytest.approx(total.busy_seconds)
     assert "a CUDA graph's 503 kernels leave gaps" in total.findings[0].message
     assert "\nreplayed<4>(int) " in str(total)
+    assert floor_text(total).endswith(" for 67% of it")
+    assert f"with a floor of {floor_text(total)}:" in total.findings[0].message
+
+    by_module = total.by("module")
+    assert [(row.operator, row.module) for row in by_module.rows] == [("", ""), ("", "Custom")]
+    assert by_module.floored_share == pytest.approx(total.floored_share)
+    assert "\n(none) " in str(by_module)
+    assert [row.bound for row in total.by("phase").rows] == ["arithmetic"]
+
+
+@pytest.mark.parametrize(
+    ("name", "shown"),
+    [
+        (
+            "void at::native::elementwise_kernel<128, 4, at::native::gpu_kernel_impl_nocast<"
+            "at::native::BinaryFunctor<c10::BFloat16, c10::BFloat16, c10::BFloat16, "
+            "at::native::binary_internal::MulFunctor<float> > >(at::TensorIteratorBase&)",
+            "MulFunctor<float>",
+        ),
+        (
+            "void at::native::reduce_kernel<512, 1, at::native::ReduceOp<float, "
+            "at::native::MeanOps<float, float, float, float>, unsigned int, float, 4, 4> >()",
+            "MeanOps<float",
+        ),
+        ("triton_red_fused__to_copy__unsafe_view_add_mean_mul_pow_12", "triton_red_.*…_12$"),
+    ],
+)
+def test_long_names_keep_what_tells_kernels_apart(name, shown):
+    assert re.match(shown, row_label(Row(operator=name, calls=1, seconds=1)))
 
 
 def test_replayed_kernels_have_the_work_that_they_had_without_the_graph(explain):
@@ -375,6 +408,12 @@ def test_it_is_saved_loaded_and_reported(pair):
         assert words in page
 
 
+def test_its_charts_are_pictures_too(pair, tmp_path):
+    run_cli("report", pair[2], "--plots", tmp_path / "plots")
+    names = {path.name for path in (tmp_path / "plots").iterdir()}
+    assert names == {"wasteful-floors.png", "wasteful-roofline.png"}
+
+
 def test_its_csv_has_each_row(pair):
     lines = csv.DictReader(io.StringIO(run_cli("report", pair[2], "--format", "csv")))
     assert [(line["seconds"], line["row.operator"], line["row.seconds"]) for line in lines] == [
@@ -420,6 +459,10 @@ def test_its_products_are_a_shapes_file(explain, tmp_path):
         ("32x1x64:NN", "bfloat16"),
         ("16x32x64:NT", "bfloat16"),
     ]
+    product = total.rows[0]
+    total.rows = [dataclasses.replace(product, dtype=d) for d in (*DTYPES, "int64", "complex64")]
+    entries, _ = parse_entries(str(total.save_shapes(tmp_path / "shapes.csv")), dtypes=True)
+    assert [dtype for _, dtype, _ in entries] == [*DTYPES]
     with pytest.raises(flopwatch.InputError, match="no unbatched matrix product"):
         explain(lambda: x.exp(), MS, {"aten::exp": US}).save_shapes(tmp_path / "none.csv")
     with pytest.raises(flopwatch.InputError, match="give any of operator, module, phase"):

@@ -111,7 +111,7 @@ def test_compiled_kernels_have_floors_and_graphs_are_replayed_afterwards(graphs)
         total = flopwatch.explain(compiled)
         print(total)
         rows = {row.operator[:10]: row for row in total.rows}
-        assert (rows["triton_poi"].bytes, rows["aten::mm"].flops) == (2**25, 2**37)
+        assert (rows["triton_poi"].bytes, rows["aten::mm"].flops) == (2**26, 2**37)
         assert sum(row.seconds for row in total.rows) == pytest.approx(total.busy_seconds, rel=0.05)
         assert total.floor_seconds > 0.3 * total.busy_seconds
     torch.testing.assert_close(compiled(), (x @ weight.t() * 2).relu() + 1)

@@ -84,5 +84,5 @@ RENDERING = option(
 OUT = option("PATH", "Write to this file, not standard output.", OUTPUT, "--out")
 
 # Of both
-PLOTS = option("FOLDER", "Draw each workload, sweep and timeline as a PNG file.", OUTPUT)
+PLOTS = option("FOLDER", "Draw each workload, sweep, timeline and explanation as PNG.", OUTPUT)
 DETAILS = switch("--details", "Add each result's time, spread and calls per second.", OUTPUT)

@@ -54,7 +54,7 @@ def add_rows(
     else:
         # The profiler gives the operators' shares, and the clock their sum.
         profiled = sum(row.seconds for row, _ in groups)
-        between = median((s.end - s.start) / 1e9 - sum(map(roof.seconds, s.calls)) for s in steps)
+        between = min((s.end - s.start) / 1e9 - sum(map(roof.seconds, s.calls)) for s in steps)
         outside = max(0, min(seconds - profiled, between))
         distortion = profiled / (seconds - outside)
         groups = make_rows(steps, roof, 1 / distortion)

@@ -8,7 +8,7 @@ from statistics import median
 from flopwatch.explaining.fusion import Chain, find_chains
 from flopwatch.explaining.rows import Group, Roof
 from flopwatch.explaining.trace import Call, Step
-from flopwatch.results.explanation import Explanation, Finding
+from flopwatch.results.explanation import Explanation, Finding, floor_text
 from flopwatch.results.grouping import grouped
 from flopwatch.results.timeline import covered
 from flopwatch.results.units import and_more, counted, duration, percent, quantity
@@ -93,7 +93,7 @@ def _idle(total: Explanation, steps: Sequence[Step]) -> Iterator[Finding]:
     if idle - waiting - _ROUND_TRIP < _MUCH_IDLE * seconds:
         return
     facts = f"The caller waits {duration(seconds)} for {duration(seconds - idle)} of GPU work"
-    facts += f" with a floor of {duration(total.floor_seconds)}" if total.floor_seconds else ""
+    facts += f" with a floor of {floor_text(total)}" if total.floor_seconds else ""
     kernels = [kernel for call in step.calls for kernel in call.kernels]
     code, many, idle = "launch-bound", counted(len(kernels), "kernel"), idle - waiting
     if idle > _SLOWEST_LAUNCH * len(kernels) or median(map(_paused, steps)) > idle / 2:

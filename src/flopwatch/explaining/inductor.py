@@ -80,9 +80,11 @@ def count_kernel(name: str, inputs: Sequence[Any], file: str = "") -> Count:
         most = math.inf
     else:
         return count
+    whole = [tensor for tensor in largest if tensor.numel() <= most]
     tensors += [tensors[at] for at in _read_in_place(_source(file)) if at < len(tensors)]
     moved = sum(min(bytes_of([tensor]), most * tensor.itemsize) for tensor in tensors)
-    return count._replace(kind="fused", bytes=moved) if tensors else count
+    shape = shapes_of(whole[:1]) or count.shape
+    return count._replace(kind="fused", bytes=moved, shape=shape) if tensors else count
 
 
 def _count_template(tensors: list[torch.Tensor]) -> Count | None:

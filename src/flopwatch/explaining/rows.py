@@ -142,7 +142,9 @@ def _with_floor(row: Row, calls: list[Call], roof: Roof, needed: float) -> Row:
             return dataclasses.replace(row, bound="beats the limit", gain_seconds=0)
         if bound == "memory" and uncached < row.seconds:
             bound = "in cache"
-    elif seconds < _LATENCY * row.calls and row.seconds < _SLOWEST_START * row.calls:
+    elif not seconds or (
+        seconds < _LATENCY * row.calls and row.seconds < _SLOWEST_START * row.calls
+    ):
         bound = "latency"
     gain = row.seconds - needed * min(seconds, row.seconds)
     return dataclasses.replace(row, floor_seconds=seconds, gain_seconds=gain, bound=bound)

@@ -23,6 +23,7 @@ def explanation_charts(results: Sequence[Result], machine: Mapping[str, Any]) ->
             large = (r for r in total.rows if r.seconds > least and r.bound != "latency")
             for chart in rooflines([_as_result(row, total) for row in large], machine):
                 chart.title = f"{total.name}: its rows under the roofline"
+                chart.name = (total.name, "roofline")
                 yield chart
 
 
@@ -33,6 +34,7 @@ def _bars(total: Explanation) -> Drawing:
         "The rows with the most to win come first. A row without a floor has one bar.",
         height=1 + 0.3 * max(len(rows), 3),
     )
+    chart.name = (total.name, "floors")
     axes, (scale, unit) = chart.add_axes(), units.time_unit(max(row.seconds for row in rows))
     times = [row.seconds / scale for row in rows]
     floors = [(row.floor_seconds or 0) / scale for row in rows]
@@ -41,10 +43,17 @@ def _bars(total: Explanation) -> Drawing:
     chart.hints += [(axes, times[at], at - 0.18, _hint(row)) for at, row in enumerate(rows)]
     axes.set_xlabel(f"time in one call of the function ({unit})")
     axes.grid(False, axis="y")
-    labels = [(row_label(row).partition(",")[0], row.module.rpartition(".")[2]) for row in rows]
-    drawing.name_rows(axes, [", ".join(filter(None, label)) for label in labels])
+    drawing.name_rows(axes, [*map(_brief, rows)])
     chart.legend(axes)
     return chart
+
+
+def _brief(row: Row) -> str:
+    if not row.operator:
+        return _place(row) or "(none)"
+    backward = row.phase == "backward" and "backward" not in row.operator
+    words = row_label(row).partition(",")[0], row.module.rpartition(".")[2], "backward" * backward
+    return ", ".join(filter(None, words))
 
 
 def _place(row: Row) -> str:
@@ -67,7 +76,7 @@ def _as_result(row: Row, total: Explanation) -> Result:
         bytes=row.bytes,
     )
     amount = {"arithmetic": row.flops, "memory": row.bytes, "in cache": row.bytes}.get(row.bound)
-    if amount and row.floor_seconds:
+    if amount and row.floor_seconds and row.shape:  # merged rows are bound by several limits
         result.limit = {
             "ceiling": "arithmetic" if row.bound == "arithmetic" else "memory",
             "peak": float(f"{amount / row.floor_seconds:.4g}"),  # rows must share one roof

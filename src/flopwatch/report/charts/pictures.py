@@ -22,6 +22,7 @@ from flopwatch.report.charts.drawing import (
     lasting_styles,
     literal,
 )
+from flopwatch.report.charts.explanation import explanation_charts
 from flopwatch.report.charts.gemm import gemm_charts
 from flopwatch.report.charts.lines import line_charts, panels_chart
 from flopwatch.report.charts.sweeps import sweeps
@@ -36,10 +37,11 @@ _MOST_PANELS = 36
 
 
 def write_pictures(run: Run, folder: Path) -> int:
-    """Write the charts of the run's workloads, sweeps and timelines, and return their number."""
+    """Write the charts of workloads, sweeps, timelines and explanations. Return their number."""
     drawings = itertools.chain(
         *(make(run.results, run.machine) for make in (gemm_charts, line_charts, sweeps, timelines)),
         bar_charts([*filter(is_benchmark, run)], run.machine, fewest=1),
+        explanation_charts(run.results, run.machine),
     )
     stems: Counter[str] = Counter()
     try:

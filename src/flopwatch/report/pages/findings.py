@@ -15,7 +15,7 @@ from flopwatch.report.tables.checkup import summary_tables
 from flopwatch.report.tables.explanation import finding_lines
 from flopwatch.results import units
 from flopwatch.results.cases import case_label, is_benchmark, is_workload
-from flopwatch.results.explanation import Explanation
+from flopwatch.results.explanation import Explanation, floor_text
 from flopwatch.results.grouping import grouped
 from flopwatch.results.labels import device_facts, device_title, short_labels
 from flopwatch.results.result import Result
@@ -54,7 +54,7 @@ def verdict(results: Sequence[Result]) -> tuple[str, Severity]:
     if len(good) == 1 and isinstance(total := good[0], Explanation) and total.seconds:
         text = f"{total.name} takes {units.duration(total.seconds)}"
         if total.floor_seconds:
-            text += f", and its known floors add up to {units.duration(total.floor_seconds)}"
+            text += f", and its floors add up to {floor_text(total)}"
         return f"{text}.", "doubtful" if total.warnings or total.findings else "good"
     checked = sum(result.error is not None for result in good)
     doubted = sum(bool(result.warnings) for result in good)

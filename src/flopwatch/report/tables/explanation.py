@@ -8,15 +8,21 @@ from flopwatch.analysis.operators import changed_operators
 from flopwatch.report.tables import notes
 from flopwatch.report.tables.table import Column, Table, table_of
 from flopwatch.results import units
-from flopwatch.results.explanation import OUTSIDE, Explanation, Row, merged
+from flopwatch.results.explanation import OUTSIDE, Explanation, Row, floor_text, merged
 
 _ROWS_SHOWN, _MOST_ROWS = 15, 1000
 _LONGEST_NAME = 40
 _NEEDLESS = re.compile(r"^void |(\b\w+|\(anonymous namespace\))::|_scaled_dot_product_|_for_cpu")
+# PyTorch's kernels share a few loops, and differ in the function that these apply.
+_LOOP = re.compile(
+    r"^(\w*elementwise|reduce)_kernel<(\d+, )*(gpu_kernel_impl\w*<|ReduceOp<\w+, )?"
+    r"(\w*(Un|Bin)aryFunctor<(\w+, ){3})?"
+)
 _MEANINGS = {
     "in cache": "beats its floor, because its data was in the cache",
     "latency": "does so little in a call that starting it takes most of the time",
     "unknown work": "has no floor, because its work cannot be counted",
+    "partly unknown": "has a floor for only some of its operators",
     "beats the limit": "has no floor, because it must do less work than was counted",
 }
 
@@ -38,8 +44,10 @@ def row_label(row: Row) -> str:
 
 def _short(name: str) -> str:
     """An operator's or a kernel's name, without its namespaces."""
-    name = _NEEDLESS.sub("", name)
-    return name if len(name) <= _LONGEST_NAME else f"{name[: _LONGEST_NAME - 1]}…"
+    name = _LOOP.sub("", _NEEDLESS.sub("", name))
+    number = "".join(re.findall(r"_\d{1,4}$", name))  # all that tells some compiled kernels apart
+    clipped = f"{name[: _LONGEST_NAME - len(number) - 1]}…{number}"
+    return name if len(name) <= _LONGEST_NAME else clipped
 
 
 def _time(seconds: float | None) -> str:
@@ -56,7 +64,7 @@ def _summary(total: Explanation, where: str) -> Table:
         "caller waits ": notes.time_cell(total),
         "GPU busy": _time(total.busy_seconds) * on_gpu,
         "GPU idle": _time(total.idle_seconds) * on_gpu,
-        "sum of floors": _time(total.floor_seconds),
+        "sum of floors": floor_text(total),
         "peak memory": _amount(total.peak_memory, "B"),
     }
     table = table_of(f"On {where}", [total.name], {name: [cell] for name, cell in cells.items()})
@@ -72,9 +80,8 @@ def _rows(total: Explanation, *, details: bool) -> Table:
         "module": lambda row: row.module,
         "phase": lambda row: row.phase,
     }
-    if all(row.phase in {"forward", ""} for row in total.rows) and any(
-        row.operator for row in rows
-    ):
+    only_forward = all(row.phase in {"forward", ""} for row in total.rows)
+    if only_forward and any(row.operator for row in rows):
         del words["phase"]
     words = {name: cell for name, cell in words.items() if any(map(cell, rows))} or words
     figures: dict[str, Callable[[Row], str]] = {
@@ -91,6 +98,8 @@ def _rows(total: Explanation, *, details: bool) -> Table:
     if details and any(row.kernel for row in rows):
         figures["kernel"] = lambda row: _short(row.kernel)
     cells = [[cell(row) for cell in (words | figures).values()] for row in rows]
+    for first in cells:
+        first[0] = first[0] or "(none)"
     if rest:
         label = [f"{len(rest):,} more", *[""] * (len(words) - 1)]
         others = merged(rest)
@@ -106,11 +115,10 @@ def _rows(total: Explanation, *, details: bool) -> Table:
 
 def _notes(total: Explanation, shown: list[Row]) -> Iterator[str]:
     whole = sum(row.seconds for row in total.rows)
-    floored = sum(row.seconds for row in total.rows if row.floor_seconds is not None)
     if whole:
         yield (
             "A floor is the time of the work at the device's limit; fusing, or not copying, can "
-            f"win more. Rows with a floor take {units.percent(floored / whole)} of the time."
+            f"win more. Rows with a floor take {units.percent(total.floored_share)} of the time."
         )
     bounds = {row.bound for row in shown if row.operator != OUTSIDE}
     yield from (
