@@ -123,3 +123,13 @@ def test_operands_that_are_not_read_are_not_counted():
     args = rand(1000, 4), ROWS, torch.tensor([0])
     bag = aten._embedding_bag.default
     assert operator_work(bag, args, {}, bag(*args)[0]).bytes == 32 + 16 + 8 + 16
+
+
+@pytest.mark.parametrize(("window", "flops"), [(None, 4 * 2 * 16 * 16 * 8), (4, None)])
+def test_attention_within_a_window_is_not_counted_as_if_it_were_whole(window, flops):
+    q = rand(1, 16, 2, 8)
+    args = q, q, q, None, None, 16, 16, 0.0, False, False
+    work = operator_work(
+        aten._flash_attention_forward.default, args, {"window_size_left": window}, q
+    )
+    assert (work and work.flops) == flops

@@ -133,3 +133,12 @@ def test_a_template_has_a_floor():
     print(total)
     (row,) = total.rows
     assert (row.operator[:10], row.flops, row.bound) == ("triton_tem", 2**36, "arithmetic")
+
+
+def test_a_kernel_of_our_own_has_a_row_beside_the_operators():
+    a, b, out = randn(4096, 4096), randn(4096, 4096), randn(4096, 4096)
+    total = flopwatch.explain(lambda: flopwatch.kernels.matmul(a, b, out).sin())
+    print(total)
+    assert [row.bytes for row in total.rows if row.operator == "aten::sin"] == [2 * out.nbytes]
+    assert total.rows[0].bound == "unknown work"
+    assert sum(row.seconds for row in total.rows) == pytest.approx(total.busy_seconds, rel=0.05)

@@ -209,8 +209,11 @@ def _recurrent_work(name: str, args: Sequence[Any], named: Mapping[str, Any]) ->
 def _attention_flops(name: str, named: Mapping[str, Any]) -> float | None:
     q, k, v = (named[role].shape for role in ("query", "key", "value"))
     if not name.startswith("_scaled"):  # these have the sequence before the heads
-        if any(named.get(key) is not None for key in ("cum_seq_q", "cu_seqlens_q")):
-            return None
+        varied = ("cum_seq_q", "cu_seqlens_q", "seqused_k", "seqlen_k", "window_size")
+        if any(named.get(key) is not None for key in varied) or named.get(
+            "window_size_left"
+        ) not in (None, -1):
+            return None  # it attends to fewer keys than its shapes say
         q, k, v = ((shape[0], shape[2], shape[1], shape[3]) for shape in (q, k, v))
     k, v = ((*q[:2], *shape[2:]) for shape in (k, v))  # heads may share keys and values
     if name.endswith("backward"):
