@@ -1,5 +1,6 @@
 """Within a side's process: importing the side's own code, and proving that it did."""
 
+import functools
 import importlib.abc
 import os
 import site
@@ -12,6 +13,15 @@ from types import ModuleType
 import psutil
 
 from flopwatch.gate.messages import Start
+
+_real_folder = functools.cache(os.path.realpath)
+
+
+def _resolved(file: str) -> str:
+    folder, name = os.path.split(file)
+    if file.startswith("/") and name.endswith((".py", ".so")) and not os.path.islink(file):  # noqa: PTH114
+        return f"{_real_folder(folder)}/{name}"
+    return os.path.realpath(file)
 
 
 class OwnImports(importlib.abc.MetaPathFinder):
@@ -43,9 +53,11 @@ class OwnImports(importlib.abc.MetaPathFinder):
 
     def _counterpart(self, file: str) -> Path | None:
         """Where the side has this file of the working tree. None for any other file."""
+        if not f"{file}/".startswith(f"{self._root}/"):  # whose links may lead to the working tree
+            file = _resolved(file)
+        if not file.startswith(str(self._tree)):  # most files; pathlib would slow every start
+            return None
         path = Path(file)
-        if not path.is_relative_to(self._root):  # whose links may lead to the working tree
-            path = path.resolve()
         if (
             not path.is_relative_to(self._tree)
             or any(map(path.is_relative_to, self._exempt))
@@ -76,9 +88,9 @@ class OwnImports(importlib.abc.MetaPathFinder):
                 continue
             self._seen.add(name)
             file = object.__getattribute__(module, "__dict__").get("__file__")  # it may be lazy
-            if not isinstance(file, str) or not Path(file).is_absolute():
+            if not isinstance(file, str) or not file.startswith("/"):
                 continue
-            if Path(file).is_relative_to(self._root):
+            if file.startswith(f"{self._root}/"):
                 self._own.add(Path(file).relative_to(self._root))
             elif self._is_projects(name, file):
                 stray = stray or f"{name} from {file}"

@@ -3,31 +3,21 @@
 import functools
 import random
 
+from flopwatch.gate.heap import Heap
 from flopwatch.gate.imports import OwnImports
 from flopwatch.gate.messages import Collected, Finished, RunUnit, Start, Units
 from flopwatch.runner.worker import LOADING_SECONDS, Heartbeat, exchange
-
-_padding: list[bytearray] = []
-
-
-def _shift_heap(seed: int | str) -> None:
-    """Hold blocks of random sizes, so that later ones lie differently in each pair.
-
-    Where an array starts within a cache line can change a time by a fifth. Any edit moves it, and
-    would otherwise move it alike in every pair, which would pass for a change of speed.
-    """
-    sizes = random.Random(seed)
-    _padding.extend(bytearray(int(2 ** sizes.uniform(4, 15))) for _ in range(64))
 
 
 def run_side(heartbeat: Heartbeat, start: Start) -> str:
     """Return why it ended, which matters if the gate did not ask it to."""
     heartbeat(patience=LOADING_SECONDS)
-    imports = OwnImports(start)
+    imports, heap = OwnImports(start), Heap(start.seed)
     imports.install()
-    _shift_heap(start.seed)
+    heap.shuffle("start")
+    heap.follow_imports(start.root)
     random.seed(start.seed)
-    serve = functools.partial(_serve, heartbeat, start, imports)
+    serve = functools.partial(_serve, heartbeat, start, imports, heap)
     if tests := [target for target in start.targets if target.is_pytest]:
         from flopwatch.gate.pytest_units import run_pytest
 
@@ -37,7 +27,12 @@ def run_side(heartbeat: Heartbeat, start: Start) -> str:
 
 
 def _serve(
-    heartbeat: Heartbeat, start: Start, imports: OwnImports, units: Units, errors: dict[str, str]
+    heartbeat: Heartbeat,
+    start: Start,
+    imports: OwnImports,
+    heap: Heap,
+    units: Units,
+    errors: dict[str, str],
 ) -> None:
     # These import NumPy, whose number of threads a conftest may have set.
     from flopwatch.gate.turns import time_in_turns
@@ -45,18 +40,19 @@ def _serve(
     from flopwatch.runner.machine import current_machine
     from flopwatch.runner.measurement import timing_steps
 
-    timing_steps.append(time_in_turns)
+    timing_steps.append(functools.partial(time_in_turns, heap))
     seed_generators(start.seed)
     if files := [target for target in start.targets if not target.is_pytest]:
         from flopwatch.gate.benchmark_units import benchmark_units
 
         more_units, more_errors = benchmark_units(start.root, files, heartbeat)
         units, errors = units | more_units, errors | more_errors
+    heap.leave_imports()
     request: RunUnit | None = exchange(Collected([*units], errors))
     while request:
         heartbeat()
         seed_generators(start.seed)  # so that inputs which a test does not seed are equal too
-        _shift_heap(f"{start.seed} {request.unit}")
+        heap.shuffle(request.unit)
         results = units[request.unit](request.following)
         own, stray = imports.inspect(libraries=not request.following)
         request = exchange(Finished(results, current_machine(), own, stray))
