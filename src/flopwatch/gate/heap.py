@@ -1,14 +1,12 @@
-"""Within a side's process: lays memory out at random, and alike on both sides of a pair.
+"""Within a side's process: lays the heap out at random, and alike on both sides of a pair.
 
-An array's offset in a cache line, the free blocks that `malloc` has to choose from, and the
-physical pages behind them can each change a time by a fifth. Left alone, an edit would move them in
-the same way in every pair, and pass for a change of speed. Drawn for each side on its own, they
-would hide a real change in their noise.
+An array's offset in a cache line, and the free blocks that `malloc` has to choose from, can each
+change a time by a fifth. Left alone, an edit would move them in the same way in every pair, and
+pass for a change of speed. Drawn for each side on its own, they would hide a real change.
 """
 
 import builtins
 import ctypes
-import mmap
 import random
 import sys
 import threading
@@ -21,7 +19,6 @@ _SMALLEST, _LARGEST = 1040, 2**16  # glibc caches smaller blocks, and maps much 
 _MOST_FILLERS = 2**16  # of each size, in case another allocator has replaced glibc's
 _HOLES = 48
 _DEEPEST_IMPORT = 2  # the benchmarks' files, and the modules that they import themselves
-_DECOY_BYTES = 2**21
 
 
 class Heap:
@@ -31,7 +28,6 @@ class Heap:
         self._libc.malloc.argtypes = self._libc.free.argtypes = [ctypes.c_size_t]
         self._is_glibc = hasattr(self._libc, "gnu_get_libc_version")
         self._held: deque[int] = deque()  # a list would leave holes of its own as it grew
-        self._decoy: mmap.mmap | None = None
         self._plain_import = builtins.__import__
         self._root, self._importer, self._depth = "", "", 0
 
@@ -62,15 +58,6 @@ class Heap:
                 if held[-1] >= end:
                     break
         held.append(libc.malloc(_PAGE + -held[-1] % _PAGE))
-
-    def change_pages(self) -> None:
-        """Put other physical pages behind the free blocks. They decide conflicts in the L2 cache.
-
-        The system would give the same pages back, unless something else took them first.
-        """
-        if sys.platform == "linux" and self._is_glibc:
-            self._libc.malloc_trim(ctypes.c_size_t(0))
-            self._decoy = mmap.mmap(-1, _DECOY_BYTES, mmap.MAP_PRIVATE | mmap.MAP_POPULATE)
 
     def follow_imports(self, root: Path) -> None:
         """Shuffle after the imports of the modules in `root`, for the arrays that those make."""

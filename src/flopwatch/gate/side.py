@@ -6,12 +6,17 @@ import random
 from flopwatch.gate.heap import Heap
 from flopwatch.gate.imports import OwnImports
 from flopwatch.gate.messages import Collected, Finished, RunUnit, Start, Units
+from flopwatch.gate.stack import call_with_stack_at
 from flopwatch.runner.worker import LOADING_SECONDS, Heartbeat, exchange
 
 
 def run_side(heartbeat: Heartbeat, start: Start) -> str:
     """Return why it ended, which matters if the gate did not ask it to."""
     heartbeat(patience=LOADING_SECONDS)
+    return call_with_stack_at(start.seed, functools.partial(_run, heartbeat, start))
+
+
+def _run(heartbeat: Heartbeat, start: Start) -> str:
     imports, heap = OwnImports(start), Heap(start.seed)
     imports.install()
     heap.shuffle("start")

@@ -19,7 +19,6 @@ from flopwatch.timing.sampler import Budget, Turns
 
 TURN = 0.002
 """Seconds. What disturbs a machine mostly lasts longer, and so meets both sides."""
-_TURNS_ON_SAME_PAGES = 3
 _SET_UP_SECONDS = 0.1  # a GPU's stopwatch spends a share of the budget on its trial calls
 
 
@@ -67,24 +66,18 @@ def time_in_turns(
     """Do as `time_entries` does, with the gate as the sampler's stopping rule."""
     turnstile, on_cpu = Turnstile(), plan.timer.device.is_cpu
     names = [f"{name} {json.dumps(e.result.params, default=repr)}" for name, e in entries.items()]
-    started, warm = False, False
+    warm = False
 
     def stop(turns: list[Turns], _done: bool) -> bool:
-        nonlocal started, warm
+        nonlocal warm
         if warm:
             times = {name: median(own[-1]) for name, own in zip(names, turns, strict=True)}
-            if not turnstile.hand_over(Turn(times), on_cpu=on_cpu):
-                return True
-            if on_cpu and len(turns[0]) % _TURNS_ON_SAME_PAGES == 0:
-                heap.change_pages()
-                warm = False
-            return False
-        if not started and not turnstile.hand_over(Waiting(names), on_cpu=on_cpu):
-            return True
-        for own in turns:  # that round was a warm-up
-            own.pop()
-        started = warm = True
-        return False
+            warm = turnstile.hand_over(Turn(times), on_cpu=on_cpu)
+            return not warm
+        if warm := turnstile.hand_over(Waiting(names), on_cpu=on_cpu):
+            for own in turns:  # the first round was the warm-up
+                own.clear()
+        return not warm
 
     if turnstile.clock and on_cpu and not plan.cache.flush:
         entries = {name: _on_clock(entry, turnstile.clock) for name, entry in entries.items()}
