@@ -28,6 +28,7 @@ class Heap:
         self._libc.malloc.argtypes = self._libc.free.argtypes = [ctypes.c_size_t]
         self._is_glibc = hasattr(self._libc, "gnu_get_libc_version")
         self._held: deque[int] = deque()  # a list would leave holes of its own as it grew
+        self._random = random.Random()  # and so would one of these for each shuffle
         self._plain_import = builtins.__import__
         self._root, self._importer, self._depth = "", "", 0
 
@@ -36,7 +37,8 @@ class Heap:
 
         Later blocks come from those, or from the heap's end, whose offset is drawn too.
         """
-        libc, held, draw = self._libc, self._held, random.Random(f"{self._seed} {occasion}").random
+        libc, held, draw = self._libc, self._held, self._random.random
+        self._random.seed(f"{self._seed} {occasion}")
         while held:
             libc.free(held.pop())
         if self._is_glibc:

@@ -35,6 +35,8 @@ class Start(NamedTuple):
     import_folders: list[Path]
     targets: list[Target]
     seed: int
+    describe_machine: bool = True
+    """Only the first pair does, since that takes time."""
 
 
 class Collected(NamedTuple):

@@ -17,11 +17,11 @@ Message = Waiting | Turn | Finished
 class SideProcess(contextlib.AbstractContextManager["SideProcess"]):
     """A crash or a hang fails the unit that was running, and the next gets a new process."""
 
-    def __init__(self, side: Side, seed: int) -> None:
+    def __init__(self, side: Side, seed: int, *, first: bool) -> None:
         hashing = os.environ.get("PYTHONHASHSEED", "")
         seeded = {"PYTHONHASHSEED": hashing if hashing.isdecimal() else str(seed)}
         self._worker = Worker(side.spec._replace(environment={**side.spec.environment, **seeded}))
-        self.side, self._start = side, side.start._replace(seed=seed)
+        self.side, self._start = side, side.start._replace(seed=seed, describe_machine=first)
         self.collected = Collected([], {})
         self.seconds_hung = 0.0
         self._unit = ""

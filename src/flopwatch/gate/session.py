@@ -58,7 +58,11 @@ class Session:
     def _run_pair(self, units: list[str], step: Callable[[str, int], None]) -> None:
         """Run these units while the budget lasts. The first pair runs all, whatever that takes."""
         seed, left, durations = secrets.randbits(31), self._left(), {}
-        with SideProcess(self._sides.old, seed) as old, SideProcess(self._sides.new, seed) as new:
+        first = not self._schedule.pairs
+        with (
+            SideProcess(self._sides.old, seed, first=first) as old,
+            SideProcess(self._sides.new, seed, first=first) as new,
+        ):
             old.launch()
             new.launch()
             old.collect()
@@ -68,7 +72,7 @@ class Session:
             budget = self._budget = self._budget or max(LEAST_BUDGET, BUDGET_PER_UNIT * len(units))
             seconds = min(max(budget / _PLANNED_PAIRS / len(units), _SHORTEST), _LONGEST)
             for done, unit in enumerate(units, 1):
-                if (left := self._left()) < 0 and self._schedule.pairs:
+                if (left := self._left()) < 0 and not first:
                     break
                 step(f"pair {self._schedule.pairs + 1}: {unit}", round(100 * (1 - left / budget)))
                 self._run_unit([old, new], unit, units[done:], seconds)

@@ -60,4 +60,5 @@ def _serve(
         heap.shuffle(request.unit)
         results = units[request.unit](request.following)
         own, stray = imports.inspect(libraries=not request.following)
-        request = exchange(Finished(results, current_machine(), own, stray))
+        machine = current_machine() if start.describe_machine else {}
+        request = exchange(Finished(results, machine, own, stray))
