@@ -1,16 +1,18 @@
 """How often `flopwatch gate` raises a false alarm, and how often it catches a slowdown.
 
     python benchmarks/gate.py                 40 gates of the same code, 20 at 10% and 20 at 5% more
-    python benchmarks/gate.py --neighbour     the same, beside a busy process that comes and goes
+    python benchmarks/gate.py --total LOG     the totals of a saved output, even one cut short
     python benchmarks/gate.py --device cuda   one gate at 1%, with 2% more work in one of four cases
 
 Each gate has ten cases of 20 µs to 20 ms. The slowdown moves from case to case. The working tree
-always differs from its base by a function that is never called, as in a real pull request.
+always differs from its base by a function that is never called, as in a real pull request. Half of
+the gates run beside a busy process that comes and goes. Each prints a line of JSON.
 """
 
 import argparse
 import contextlib
 import csv
+import json
 import multiprocessing
 import os
 import random
@@ -62,19 +64,21 @@ CPU_STEPS = {
     "numpy_cumsum": 20,
     "numpy_sort": 20,
 }
+# With CuPy, since PyTorch takes so long to import that few pairs of processes would fit.
 GPU_CODE = """
-import torch
+import cupy, numpy
 
-a, x = torch.randn(2048, 2048, device="cuda").half(), torch.randn(2**24, device="cuda")
+x = cupy.asarray(numpy.random.default_rng(0).random((4096, 4096), "float32"))
+a = x[:2048, :2048].astype("float16")
 STEP = {
-    "softmax": lambda: x.view(4096, -1).softmax(1),
+    "exp": lambda: cupy.exp(x),
     "product": lambda: a @ a,
     "scale": lambda: x * 2,
-    "sum": x.sum,
+    "transpose": lambda: cupy.ascontiguousarray(x.T),
 }
 """
-GPU_STEPS = dict.fromkeys(["softmax", "product", "scale", "sum"], 50)
-GPU_FLAGS = ["--fail-above", "1%", "--budget", "180"]  # a pair takes some 10 s to start
+GPU_STEPS = dict.fromkeys(["exp", "product", "scale", "transpose"], 50)
+GPU_FLAGS = ["--fail-above", "1%", "--budget", "52"]
 RUN = """
 def run(name):
     step = STEP[name]
@@ -115,7 +119,7 @@ def neighbours(count):
 
 
 def gate(folder, code, steps, more, slowed, flags):
-    """Run one gate, and return its status, its seconds, and its rows by case."""
+    """Run one gate, and return its status, its seconds, and what it found for each case."""
     changed = steps | {slowed: round(steps[slowed] * (1 + more))}
     unused = f"def unused():\n    return {'x' * random.randrange(2000)!r}\n"
     for side, head, counts in (("base", "", steps), ("project", unused, changed)):
@@ -125,72 +129,81 @@ def gate(folder, code, steps, more, slowed, flags):
     words = ["gate", "../base", "test_speed.py", *flags, "--format", "csv"]
     command, began = [sys.executable, "-m", "flopwatch", *words], time.monotonic()
     done = subprocess.run(command, cwd=folder / "project", capture_output=True, text=True)
-    if done.returncode not in (0, 1):
+    seconds = time.monotonic() - began
+    if done.returncode not in (0, 1) or not done.stdout:
         sys.exit(done.stderr)
-    rows = {
-        row["name"].partition("[")[2][:-1]: row for row in csv.DictReader(done.stdout.split("\n"))
+    cases = {
+        row["name"].partition("[")[2][:-1]: {
+            "verdict": row["verdict"],
+            "fails": row["fails"].lower() == "true",
+            "interval": [round(float(row[f"interval_{end}"] or 0), 4) for end in ("low", "high")],
+            "µs": round(float(row["old_seconds"] or 0) * 1e6),
+            "timer": row["new_timer"],
+            "remark": row["remark"],
+        }
+        for row in csv.DictReader(done.stdout.splitlines())
     }
-    return done.returncode, time.monotonic() - began, rows
+    return {"status": done.returncode, "seconds": round(seconds, 1), "cases": cases}
 
 
-def report(trials):
-    for more in sorted({trial[0] for trial in trials}):
-        own = [trial[1:] for trial in trials if trial[0] == more]
-        seconds = [seconds for _, _, seconds, _ in own]
-        unchanged = [
-            r for case, _, _, rows in own for n, r in rows.items() if not more or n != case
-        ]
-        print(f"\n{more:.0%} more work: {len(own)} gates", end=", ")
-        print(f"of {median(seconds):.0f} s in the median and {max(seconds):.0f} s at most")
-        print(f"  gates that failed: {sum(status for _, status, _, _ in own)}")
-        if more:
-            print("  the slowed case:", dict(Counter(rows[c]["verdict"] for c, _, _, rows in own)))
-        print("  unchanged cases:", dict(Counter(row["verdict"] for row in unchanged)))
-        unsure = Counter(
-            row["name"].partition("[")[2][:-1] for row in unchanged if row["verdict"] != "same"
-        )
-        print("  not the same:", dict(unsure.most_common()))
-        print("  of which failed:", sum(row["fails"].lower() == "true" for row in unchanged))
+def report(title, trials):
+    seconds, loads = ([trial[key] for trial in trials] for key in ("seconds", "load"))
+    slowed = [trial["cases"][trial["slowed"]] for trial in trials if trial["slowed"]]
+    unchanged = [(n, c) for t in trials for n, c in t["cases"].items() if n != t["slowed"]]
+    print(f"\n{title}: {len(trials)} gates, at a median load of {median(loads):.1f}")
+    print(f"  {median(seconds):.0f} s in the median, and {max(seconds):.0f} s at most")
+    print(f"  gates that failed: {sum(trial['status'] for trial in trials)}")
+    if slowed:
+        print("  the slowed case:", dict(Counter(case["verdict"] for case in slowed)), end=", ")
+        print("of which failed:", sum(case["fails"] for case in slowed))
+    print("  unchanged cases:", dict(Counter(case["verdict"] for _, case in unchanged)), end=", ")
+    print("of which failed:", sum(case["fails"] for _, case in unchanged))
+    print("  not the same:", dict(Counter(n for n, c in unchanged if c["verdict"] != "same")))
+
+
+def total(trials):
+    for more in sorted({trial["more"] for trial in trials}):
+        own = [trial for trial in trials if trial["more"] == more]
+        report(f"{more:.0%} more work", own)
+        if beside := [trial for trial in own if trial["neighbour"]]:
+            report("  of those, with the neighbour", beside)
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
     parser.add_argument("--rounds", type=int, default=20, help="each is four gates on a CPU")
-    parser.add_argument("--neighbour", action="store_true")
+    parser.add_argument("--neighbour", choices=["never", "half", "always"], default="half")
+    parser.add_argument("--total", type=Path, metavar="LOG")
     options = parser.parse_args()
+    if options.total:
+        lines = options.total.read_text().splitlines()
+        total([json.loads(line) for line in lines if line[:1] == "{" and line.endswith("}}}")])
+        return
     if options.device == "cuda":
-        code, steps, flags, plan = GPU_CODE, GPU_STEPS, GPU_FLAGS, [(0.02, "softmax")]
+        code, steps, flags, plan = GPU_CODE, GPU_STEPS, GPU_FLAGS, [(0.02, "exp", False)]
     else:
         code, steps, flags, names = CPU_CODE, CPU_STEPS, ["--fail-above", "5%"], [*CPU_STEPS]
         plan = [
-            (more, names[3 * number % len(names)])  # a short run has short and long cases too
+            (
+                more,
+                names[3 * number % len(names)],  # a short run has short and long cases too
+                # In twenty rounds, each case is slowed with the neighbour and without it.
+                {"never": 0, "half": (number + number // 10) % 2, "always": 1}[options.neighbour],
+            )
             for number in range(options.rounds)
             for more in (0, 0.1, 0, 0.05)
         ]
 
     trials = []
-    with (
-        tempfile.TemporaryDirectory() as folder,
-        neighbours(options.neighbour),
-        contextlib.suppress(KeyboardInterrupt),
-    ):
-        for more, case in plan:
-            status, seconds, rows = gate(Path(folder), code, steps, more, case, flags)
-            trials.append((more, case, status, seconds, rows))
-            print(
-                f"{more:.0%} more: status {status}, {seconds:.0f} s, load {os.getloadavg()[0]:.1f}"
-            )
-            for name, row in rows.items():
-                if row["verdict"] != "same" or (more and name == case) or len(trials) == 1:
-                    low, high, old = (
-                        float(row[key] or "nan")
-                        for key in ("interval_low", "interval_high", "old_seconds")
-                    )
-                    planted = " (slowed)" * bool(more and name == case)
-                    print(f"  {name}{planted}, {old * 1e6:.0f} µs: {row['verdict']}", end=", ")
-                    print(f"{low:.3f} to {high:.3f} {row['remark']}", flush=True)
-    report(trials)
+    with tempfile.TemporaryDirectory() as folder, contextlib.suppress(KeyboardInterrupt):
+        for more, case, busy in plan:
+            with neighbours(busy):
+                found = gate(Path(folder), code, steps, more, case, flags)
+            facts = {"more": more, "slowed": case if more else None, "neighbour": bool(busy)}
+            trials.append(facts | {"load": round(os.getloadavg()[0], 1)} | found)
+            print(json.dumps(trials[-1], ensure_ascii=False), flush=True)
+    total(trials)
 
 
 if __name__ == "__main__":

@@ -24,7 +24,7 @@ def call_with_stack_at(seed: int, function: Callable[[], T]) -> T:
     wanted = seed % (_PAGE // _ALIGNMENT)
     try:
         stack_offset()
-    except (OSError, IndexError):
+    except (OSError, IndexError, ValueError):
         return function()
     for count in range(_MOST_ARGUMENTS):
         if _call_below(count, stack_offset) // _ALIGNMENT == wanted:
