@@ -86,3 +86,6 @@ class Heap:
             if len(sys.modules) > loaded or file != self._importer:
                 self._importer = file
                 self.shuffle(file.removeprefix(self._root))
+
+    # A warning that a module gives its importer skips frames of such a name, and so skips this one.
+    _import.__code__ = _import.__code__.replace(co_filename="<importlib._bootstrap, by flopwatch>")
