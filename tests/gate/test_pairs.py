@@ -158,17 +158,27 @@ def test_the_clock_leaves_out_only_preemption(discount, usage, seconds, alone):
     assert (clock(), clock.alone) == (seconds, alone)
 
 
-def test_a_slow_unit_starves_no_other_and_a_suspect_gets_the_most_pairs():
+def scheduled(start_up):
     costs = {"slow": 6, "suspect": 0.5, **dict.fromkeys("abcdef", 0.5)}
     schedule, units, left, pairs = Schedule(), [*costs], 90, Counter()
     while units:
-        schedule.add_pair({unit: costs[unit] for unit in units}, start_up=2)
+        schedule.add_pair({unit: costs[unit] for unit in units}, start_up)
         pairs.update(units)
-        left -= 2 + sum(map(costs.get, units))
+        left -= start_up + sum(map(costs.get, units))
         units = schedule.choose([*costs], {"suspect"}, left)
-    assert 0 <= left < 2.6
+    assert 0 <= left < start_up + 0.6
+    return pairs
+
+
+def test_a_slow_unit_starves_no_other_and_a_suspect_gets_the_most_pairs():
+    pairs = scheduled(start_up=0.5)
     assert pairs["slow"] == 3
     assert pairs["suspect"] > 1.5 * pairs["a"] > 9
+
+
+def test_quick_units_join_every_pair_that_is_slow_to_start():
+    pairs = scheduled(start_up=2)
+    assert (pairs["slow"], pairs["a"], pairs["suspect"]) == (3, 13, 13)
 
 
 def failed(reason):

@@ -59,7 +59,7 @@ def _paired_change(logs: list[float], risk: float, assumed: float) -> tuple[floa
     the risk 0.4 risk / n. Looks are correlated, and the tests show by simulation that all of them
     together stay within `risk`.
     """
-    count, cut = len(logs), (len(logs) - FEWEST_PROCESSES) // 4
+    count, cut = len(logs), max(len(logs) - _ENOUGH_PROCESSES, 0) // 4
     kept = sorted(logs)[cut : count - cut]
     winsorized = kept[:1] * cut + kept + kept[-1:] * cut
     error = max(_scatter(winsorized), _LEAST_SCATTER) * math.sqrt(

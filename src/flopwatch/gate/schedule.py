@@ -7,6 +7,7 @@ from flopwatch.analysis.ratios import FEWEST_PROCESSES
 
 _SUSPECTS_SHARE = 8  # times another unit's
 _LEEWAY = 2  # a unit joins a pair until it has had this many times the least share
+_WORTH_A_START = 2  # and any unit does, until they take this many times the pair's start-up
 
 
 class Schedule:
@@ -34,10 +35,11 @@ class Schedule:
             for unit in units
             if self._latest[unit] < left
         }
-        chosen, least = set(), min(shares.values(), default=0)
+        chosen, least, taken = set(), min(shares.values(), default=0), 0.0
         for unit in sorted(shares, key=shares.__getitem__):
             is_due = self.pairs < FEWEST_PROCESSES or shares[unit] <= _LEEWAY * least
-            if is_due and self._latest[unit] < left:
+            then = taken + self._latest[unit]
+            if then < left and (is_due or then <= _WORTH_A_START * self._start_up):
                 chosen.add(unit)
-                left -= self._latest[unit]
+                taken = then
         return [unit for unit in units if unit in chosen]
