@@ -215,6 +215,18 @@ TIMED = "def test_it(benchmark): benchmark(int)"
         (("HEAD", "test_no.py"), {}, "test_no.py: no such file"),
         (("HEAD", "test_it.py", "--build", "echo error: bad; exit 3"), {}, "status 3 (error: bad)"),
         (("HEAD", "test_it.py", "--base-python", "nope"), {}, "no such program"),
+        (("HEAD", "test_it.py", "--path", "test_it.py"), {}, "test_it.py is a file"),
+        (("HEAD", "test_it.py", "--base-python", "true"), {}, "true must be Python 3.11"),
+        (("HEAD", "b.py"), {"b.py": ""}, "flopwatch: b.py has no benchmark"),
+        (
+            ("HEAD", "test_it.py"),
+            {
+                ".gitignore": "fast.py",
+                "fast.py": "",
+                "test_it.py": f"try: import fast\nexcept ImportError: pass\n{TIMED}",
+            },
+            "only the working tree has fast.py",
+        ),
         (("HEAD", "test_it.py", "--out", "r.json"), {}, "name a folder"),
         (("HEAD", "test_it.py::test_other"), {}, "test_it.py::test_other measures nothing"),
         (("HEAD", "test_it.py"), {}, "both sides ran the same code"),
@@ -243,7 +255,15 @@ def test_a_module_that_is_loaded_at_start_up_is_refused(cli, tmp_path, outside):
     commit(tmp_path, {"mine.py": "", "test_it.py": f"import mine\n{TIMED}"})
     write(outside, {"site/sitecustomize.py": "import mine", "site/mine.py": ""})
     done = cli("gate", "HEAD", "test_it.py", PYTHONPATH=on_path(outside / "site"))
-    assert (done.returncode, f"imported mine from {outside}" in done.stderr) == (2, True)
+    assert (done.returncode, f"loaded mine from {outside}" in done.stderr) == (2, True)
+
+
+def test_a_side_that_cannot_load_fails_every_case(cli, tmp_path):
+    commit(tmp_path, {"mine.py": "", "test_it.py": f"import mine\n{TIMED}"})
+    write(tmp_path, {"mine.py": "import os; os.abort()"})
+    done = cli("gate", "HEAD", "test_it.py")
+    assert (done.returncode, "1 began to fail" in done.stdout) == (1, True)
+    assert "library" not in done.stdout, "its libraries are unknown, not absent"
 
 
 def test_a_signal_leaves_nothing_behind(tmp_path, outside):

@@ -67,3 +67,13 @@ def test_a_copy_links_or_omits_what_git_ignores(tmp_path, link):
     trees.copy_version_files(source, copy)
     expected = {".gitignore", "mine/__init__.py", "mine/_version.py", *["mine/fast.so"] * link}
     assert files(copy) == expected
+
+
+def test_a_copys_links_lead_into_the_copy_or_where_they_did(tmp_path):
+    source, copy = tmp_path / "source", tmp_path / "work/copy"
+    make(tmp_path, "source/code/a.py", "data/b.csv")
+    for name, target in {"near": "code", "far": source / "code", "out": "../data"}.items():
+        (source / name).symlink_to(target)
+    trees.copy_folder(source, copy, link_ignored=True, without=[])
+    found = [(copy / name).resolve() for name in ("near", "far", "out")]
+    assert found == [copy / "code", copy / "code", tmp_path / "data"]

@@ -48,7 +48,7 @@ def machine_differences(old: Sequence[Run], new: Sequence[Run]) -> list[Differen
     """List facts that both sides record and that vary, and libraries that one side lacks."""
     before, after = _facts(old), _facts(new)
     found = []
-    for what in before | after:
+    for what in before | after if before and after else ():
         unknown = {"none": None} if what.startswith("library ") else {}
         was, now = before.get(what, unknown), after.get(what, unknown)
         if was and now and len(was | now) > 1:

@@ -1,5 +1,6 @@
 """Within a side's process: importing the side's own code, and proving that it did."""
 
+import filecmp
 import functools
 import importlib.abc
 import os
@@ -7,6 +8,7 @@ import site
 import sys
 from collections.abc import Iterator, Sequence
 from importlib.machinery import ModuleSpec, PathFinder
+from importlib.util import spec_from_file_location
 from pathlib import Path
 from types import ModuleType
 
@@ -24,6 +26,12 @@ def _resolved(file: str) -> str:
     return os.path.realpath(file)
 
 
+def _offer_to_children(folders: Sequence[str]) -> None:
+    """Put folders first on the path of any Python that this process starts."""
+    entries = [*folders, *os.environ.get("PYTHONPATH", "").split(os.pathsep)]
+    os.environ["PYTHONPATH"] = os.pathsep.join(dict.fromkeys(filter(None, entries)))
+
+
 class OwnImports(importlib.abc.MetaPathFinder):
     """Sends to the side's copy every import that would reach the working tree.
 
@@ -32,7 +40,12 @@ class OwnImports(importlib.abc.MetaPathFinder):
 
     def __init__(self, start: Start) -> None:
         self._root, self._tree, self._folders = start.root, start.working_tree, start.import_folders
-        installed = [sys.prefix, site.getusersitepackages(), *site.getsitepackages()]
+        installed = [
+            sys.prefix,
+            sys.base_prefix,
+            site.getusersitepackages(),
+            *site.getsitepackages(),
+        ]
         places = [*(Path(place).resolve() for place in installed), self._root.parent]
         self._exempt = [place for place in places if not self._tree.is_relative_to(place)]
         self._seen: set[str] = set()
@@ -40,8 +53,8 @@ class OwnImports(importlib.abc.MetaPathFinder):
 
     def install(self) -> None:
         ours = [*map(str, self._folders)]
-        given = os.environ.get("PYTHONPATH", "").split(os.pathsep)
-        os.environ["PYTHONPATH"] = os.pathsep.join([*ours, *self._redirected(given)])
+        installed = [str(own) for own in map(self._counterpart, filter(None, sys.path)) if own]
+        _offer_to_children([*ours, *installed])
         sys.path[:] = [*ours, *self._redirected(sys.path)]
         sys.meta_path.insert(0, self)
 
@@ -77,7 +90,12 @@ class OwnImports(importlib.abc.MetaPathFinder):
             return spec
         folder = own.parents[spec.submodule_search_locations is not None]
         if spec := PathFinder.find_spec(name, [str(folder), *(path or ())][: 1 + bool(path)]):
+            if not path and str(folder) not in sys.path:
+                sys.path.append(str(folder))  # which `multiprocessing` passes on
+                _offer_to_children([str(folder)])
             return spec
+        if own.is_file():  # an install may name a package otherwise than its folder
+            return spec_from_file_location(name, own)
         raise ModuleNotFoundError(f"No module named {name!r}", name=name)
 
     def inspect(self, *, libraries: bool) -> tuple[set[Path], str | None]:
@@ -94,9 +112,16 @@ class OwnImports(importlib.abc.MetaPathFinder):
                 self._own.add(Path(file).relative_to(self._root))
             elif self._is_projects(name, file):
                 stray = stray or f"{name} from {file}"
-        if libraries and sys.platform == "linux":
-            mapped = (Path(each.path) for each in psutil.Process().memory_maps())
-            self._own |= {p.relative_to(self._root) for p in mapped if p.is_relative_to(self._root)}
+        maps = psutil.Process().memory_maps() if libraries and sys.platform == "linux" else ()
+        for file in (each.path for each in maps if each.path.startswith("/")):
+            if file.startswith(f"{self._root}/"):
+                self._own.add(Path(file).relative_to(self._root))
+            elif ".so" in Path(file).suffixes and (own := self._counterpart(file)):
+                name = own.relative_to(self._root)
+                if own.is_file() and filecmp.cmp(own, file):  # such as a link to what git ignores
+                    self._own.add(name)
+                elif not name.parts[0].startswith("."):  # which would be a compiler's cache
+                    stray = stray or file
         return self._own, stray
 
     def _is_projects(self, name: str, file: str) -> bool:

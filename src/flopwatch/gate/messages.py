@@ -89,4 +89,4 @@ class Finished(NamedTuple):
     own_files: set[Path]
     """The modules and shared libraries loaded from the side's copy, relative to it."""
     stray: str | None
-    """A module of the project that was loaded from elsewhere, and its file."""
+    """A module or a shared library of the project that was loaded from elsewhere."""

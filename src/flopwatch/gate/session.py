@@ -96,8 +96,8 @@ class Session:
                 result.reason = result.reason and result.reason.replace(copy, "")
             if own.stray:
                 raise InputError(
-                    f"{process.side.title} imported {own.stray}, not from its own copy; remove "
-                    "whatever imports it at start-up or by that path, or name its folder in --path."
+                    f"{process.side.title} loaded {own.stray}, not from its own copy; remove "
+                    "whatever loads it at start-up or by that path, or name its folder in --path."
                 )
         self._outcomes.add(unit, finished)
 
@@ -105,12 +105,15 @@ class Session:
         """The units of both sides, and the files that load on neither."""
         units = [*dict.fromkeys(new.collected.units + old.collected.units)]
         errors = new.collected.errors
-        for place in map(str, self._sides.new.start.targets):
+        for target in self._sides.new.start.targets:
+            place = str(target)
             if any(lies_in(unit, place) for unit in units):
                 continue
             for where, error in errors.items():
                 if lies_in(where, place) or lies_in(place, where):
                     cause = error.replace(f"{new.side.start.root}/", "")
+                    if not target.is_pytest:  # its message has the file and a remedy
+                        raise InputError(f"{cause}.")
                     lacks = "ImportError" in error or "ModuleNotFoundError" in error
                     remedy = "install that, or give --build" if lacks else "correct that first"
                     raise InputError(f"{place}: {cause}; {remedy}.")
@@ -131,10 +134,16 @@ class Session:
             result = min(new.results or old.results, key=lambda result: result.status != "failed")
             raise InputError(f"nothing was measured. {result.name}: {result.reason}.")
         cause = next((f"{r.name}: {r.reason}" for r in old if r.reason), "it has none of the cases")
-        raise InputError(
-            f"nothing can be compared ({cause}). The base's copy has only what git tracks: give "
-            "--build if it must be compiled, or add a test that it can run."
+        remedy = (
+            "The base's copy has only what git tracks: give --build to compile it or to fetch its "
+            "data, or add a test that it can run."
         )
+        if python := self._request.base_python:
+            remedy = (
+                f"{python} must be Python 3.11 or later, with the project's dependencies. If its "
+                "version is not this Python's, install Flopwatch and pytest there too."
+            )
+        raise InputError(f"nothing can be compared ({cause[:400]}). {remedy}")
 
     def _next_units(self, comparison: Comparison) -> list[str]:
         unsure = {

@@ -51,6 +51,8 @@ def prepare_sides(request: Request, work: Path) -> Sides:
     top, base = _find_base(request)
     targets = [_target(word, top) for word in request.targets]
     code = [_within(word, top, "--path ") for word in request.paths]
+    if files := [path for path in code if not (top / path).is_dir()]:
+        raise InputError(f"--path {files[0]} is a file; name the folder to import it from.")
     here = Path.cwd().relative_to(top)
     old, new = work / "old", work / "new"  # of equal length, which can affect the layout of memory
 
@@ -59,6 +61,7 @@ def prepare_sides(request: Request, work: Path) -> Sides:
         trees.copy_folder(base, old, link_ignored=not built, without=[top, work])
     else:
         trees.export(top, base, old)
+        trees.mend_links(top, old)
     trees.copy_folder(top, new, link_ignored=not built, without=[Path(base), work])
     if absent := [target.path for target in targets if not (new / target.path).exists()]:
         raise InputError(
@@ -155,6 +158,14 @@ def describe_code(request: Request, sides: Sides, loaded: Sequence[set[Path]]) -
         if sides.shared.isdisjoint([file, *file.parents])
     )
     roots = sides.old.start.root, sides.new.start.root
+    for file in own:
+        if not (roots[0] / file).exists() and not (roots[1] / file).resolve().is_relative_to(
+            roots[1]
+        ):
+            raise InputError(
+                f"only the working tree has {file}, which git ignores, so the base would run "
+                "without it; give --build, to make it for both sides."
+            )
     _, changed, one_sided = filecmp.cmpfiles(*roots, own, shallow=False)
     if differing := changed + one_sided:
         notes = [f"Each side loaded its own copy. They differ in {_some(differing)}."]

@@ -78,9 +78,23 @@ def copy_folder(source: Path, copy: Path, *, link_ignored: bool, without: Sequen
                 yield path.name
 
     shutil.copytree(source, copy, symlinks=True, ignore=lambda *listing: [*left_out(*listing)])
+    mend_links(source, copy)
     for path in links if link_ignored else ():
         if not path.name.startswith("."):  # tools' caches, which a test would write to
             (copy / path.relative_to(source)).symlink_to(path)
+
+
+def mend_links(source: Path, copy: Path) -> None:
+    """Make a link into the project lead into its copy, and any other lead where it did."""
+    for link in [path for path in copy.rglob("*") if path.is_symlink()]:
+        home = source / link.parent.relative_to(copy)
+        target = Path(os.path.normpath(home / link.readlink()))
+        if target.is_relative_to(source):
+            if not link.readlink().is_absolute():
+                continue
+            target = Path(os.path.relpath(target, home))
+        link.unlink()
+        link.symlink_to(target)
 
 
 def _is_clutter(path: Path) -> bool:
