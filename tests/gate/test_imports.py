@@ -33,6 +33,7 @@ def side(tmp_path, monkeypatch):
             (tmp_path / root / "lib" / package).mkdir(parents=True)
             (tmp_path / root / "lib" / package / "__init__.py").write_text(f"print({root!r})")
     (tmp_path / "site").mkdir()
+    monkeypatch.setenv("TMPDIR", str(tmp_path / "work"))
     monkeypatch.setenv("PYTHONPATH", str(tmp_path / "site"), prepend=":")
 
     def run(code, install=""):
@@ -55,7 +56,8 @@ def test_a_package_that_is_installed_under_another_name(side, tmp_path):
     shutil.rmtree(tmp_path / "work/old/lib/mine")
     (tmp_path / "work/old/lib/other/part.py").write_text("print('part')")
     install = FINDER.format(file=str(tmp_path / "tree/lib/other/__init__.py"))
-    assert side("import mine.part", install) == ["work/old", "part"]
+    code = "import mine.part; subprocess.run([sys.executable, '-c', 'import mine'])"
+    assert side(code, install) == ["work/old", "part", "work/old"]
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux lists the libraries")

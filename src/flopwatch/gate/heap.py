@@ -63,7 +63,7 @@ class Heap:
 
     def follow_imports(self, root: Path) -> None:
         """Shuffle after the imports of the modules in `root`, for the arrays that those make."""
-        self._root, builtins.__import__ = f"{root}/", self._import  # type: ignore[assignment]
+        self._root, builtins.__import__ = f"{root}/", self._import
 
     def leave_imports(self) -> None:
         """Stop following them, since timed code may import too."""

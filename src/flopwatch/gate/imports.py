@@ -6,6 +6,7 @@ import importlib.abc
 import os
 import site
 import sys
+import tempfile
 from collections.abc import Iterator, Sequence
 from importlib.machinery import ModuleSpec, PathFinder
 from importlib.util import spec_from_file_location
@@ -88,15 +89,18 @@ class OwnImports(importlib.abc.MetaPathFinder):
             return spec
         if not (own := self._counterpart(spec.origin)):
             return spec
-        folder = own.parents[spec.submodule_search_locations is not None]
-        if spec := PathFinder.find_spec(name, [str(folder), *(path or ())][: 1 + bool(path)]):
-            if not path and str(folder) not in sys.path:
-                sys.path.append(str(folder))  # which `multiprocessing` passes on
-                _offer_to_children([str(folder)])
-            return spec
-        if own.is_file():  # an install may name a package otherwise than its folder
-            return spec_from_file_location(name, own)
-        raise ModuleNotFoundError(f"No module named {name!r}", name=name)
+        home = own if spec.submodule_search_locations is None else own.parent
+        folder = str(home.parent)
+        spec = PathFinder.find_spec(name, [folder, *(path or ())][: 1 + bool(path)])
+        if not spec and own.is_file():  # an install may name a package otherwise than its folder
+            spec, folder = spec_from_file_location(name, own), tempfile.mkdtemp()
+            Path(folder, name + home.suffix).symlink_to(home)
+        if not spec:
+            raise ModuleNotFoundError(f"No module named {name!r}", name=name)
+        if not path and folder not in sys.path:
+            sys.path.append(folder)  # which `multiprocessing` passes on
+            _offer_to_children([folder])
+        return spec
 
     def inspect(self, *, libraries: bool) -> tuple[set[Path], str | None]:
         """List the side's files that are loaded, and name a module that is not from its copy."""
@@ -117,10 +121,10 @@ class OwnImports(importlib.abc.MetaPathFinder):
             if file.startswith(f"{self._root}/"):
                 self._own.add(Path(file).relative_to(self._root))
             elif ".so" in Path(file).suffixes and (own := self._counterpart(file)):
-                name = own.relative_to(self._root)
+                relative = own.relative_to(self._root)
                 if own.is_file() and filecmp.cmp(own, file):  # such as a link to what git ignores
-                    self._own.add(name)
-                elif not name.parts[0].startswith("."):  # which would be a compiler's cache
+                    self._own.add(relative)
+                elif not relative.parts[0].startswith("."):  # which would be a compiler's cache
                     stray = stray or file
         return self._own, stray
 
