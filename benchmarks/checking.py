@@ -14,8 +14,8 @@ from unittest import mock
 import torch
 
 import flopwatch
+from flopwatch.checking.calls import CheckedCalls
 from flopwatch.checking.guards import Guards
-from flopwatch.checking.reference import ReferenceChecker
 from flopwatch.runner.argument_harness import ArgumentHarness
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
@@ -50,7 +50,9 @@ def two_comparisons_only():
         mock.patch.object(ArgumentHarness, "repeats", lambda *_: None),
         mock.patch.object(ArgumentHarness, "_check_turns", lambda *_: None),
         mock.patch.object(Guards, "clone", lambda _, array, name: array.clone()),
-        mock.patch.object(ReferenceChecker, "_same_random_state", contextlib.nullcontext),
+        mock.patch.object(
+            CheckedCalls, "same_random_state", lambda *_, **__: contextlib.nullcontext()
+        ),
     ):
         yield
 

@@ -7,6 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from flopwatch.backends import owner
+from flopwatch.checking import trees
 from flopwatch.checking.bounds import (
     CheckResult,
     ErrorStats,
@@ -74,6 +76,21 @@ def compare(
 
 def identical(first: Answer, second: Answer) -> bool:
     return _all_parts(first, second, _same)
+
+
+def is_captured_in(value: Any, answer: Answer) -> bool:
+    """Is a nest of dense arrays identical to a captured answer? This saves copying it first."""
+
+    def same(leaf: Any, kept: Any) -> bool:
+        backend = owner(leaf)
+        if not (backend and type(leaf) is type(kept) and backend.footprint(leaf)[0]):
+            return False
+        return leaf.dtype == kept.dtype and same_values(leaf, kept)
+
+    leaves = dict(trees.leaves(value))
+    return leaves.keys() == answer.keys() and all(
+        part.dtype and same(leaves[path], part.value) for path, part in answer.items()
+    )
 
 
 def agree(first: Answer, second: Answer, bounds: Bounds) -> bool:

@@ -9,7 +9,7 @@ from flopwatch.checking.expectation import Criteria, Expectation, Run
 from flopwatch.checking.variations import rotated, scaled, variations
 
 SCALE = 0.8125  # keeps signs, order, symmetry, zeros and the range from 0 to 1
-_MORE_SEEDS = {2: 0.382, 3: 0.854}  # without `make`, the values are rotated by these shares
+_MORE_SEEDS = {2: 0.382, 3: 0.854}  # without `remake`, the values are rotated by these shares
 _SMALL_BYTES = 2**24
 _CONSTANT = (
     "The reference gives the same answer for every input that was tried, so a function that "
@@ -27,17 +27,16 @@ class InputSets:
     def __init__(
         self,
         original: Arguments,
-        make: Callable[[int], Arguments] | None,
+        remake: Callable[[int], Arguments | None] | None,
         outputs: Sequence[int],
         criteria: Criteria,
         run: Run,
     ) -> None:
-        self._original, self._make, self.criteria, self._run = original, make, criteria, run
+        self._original, self._remake, self.criteria, self._run = original, remake, criteria, run
         filled = {id(array) for _, array in arrays_in([original.args[i] for i in outputs])}
         self._arrays = [each for each in original.arrays() if id(each[1]) not in filled]
         self._outputs = original.places(outputs)
         self.first = self._expecting(original)
-        self._seeds: dict[int, int] = {}
         self._kept: dict[str, Expectation] = {}
         self.thorough_doubt: str | None = None
 
@@ -45,21 +44,9 @@ class InputSets:
         bounds = self.criteria.bounds._replace(lenient=lenient)
         return Expectation(inputs, self.criteria._replace(bounds=bounds), self._run)
 
-    def _remake(self, seed: int) -> Arguments | None:
-        """What `make` makes, if it fits the same buffers."""
-        made = self._make(seed) if self._make else None
-        if made is None or not made.resembles(self._original):
-            return None
-        self._seeds |= {id(first): seed for first in made.objects()[:1]}
-        return made
-
-    def seed_of(self, first_object: object) -> int:
-        """The seed of the set that has this as the first of its `objects`."""
-        return self._seeds.get(id(first_object), 0)
-
     @functools.cached_property
     def remade(self) -> Arguments | None:
-        return self._remake(1)
+        return self._remake(1) if self._remake else None
 
     @functools.cached_property
     def second(self) -> Expectation:
@@ -73,7 +60,7 @@ class InputSets:
 
     def unseen(self, seed: int) -> Arguments | None:
         """Values that no call has had. None if more would change, since that may compile anew."""
-        if self._make is None:
+        if self._remake is None:
             return self._original.with_floats(scaled(SCALE ** (1 + 1 / seed)))
         if (made := self._remake(seed)) is None:
             return None
@@ -126,7 +113,7 @@ class InputSets:
     def _recipes(self) -> Iterator[tuple[str, Callable[[], Arguments | None], bool]]:
         changed = self._original.with_floats
         for seed, share in _MORE_SEEDS.items():
-            if self.remade is not None:
+            if self._remake and self.remade is not None:
                 yield f"the inputs of seed {seed}", functools.partial(self._remake, seed), False
             elif self._has_floats:
                 description = f"the inputs' values moved along by {share:.0%}"

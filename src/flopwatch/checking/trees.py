@@ -10,6 +10,8 @@ import numpy as np
 
 from flopwatch.errors import InputError
 
+_PLAIN = {int, float, bool, complex, str, bytes, type(None)}
+
 
 def branches(node: Any) -> list[tuple[str, Any]] | None:
     """Each child with the step to it; None for a leaf."""
@@ -36,8 +38,7 @@ def _plain_key(key: Any) -> Any:
 
 def is_flat_data(node: Any) -> bool:
     """A list or tuple of plain values, which is walked as one leaf however long it is."""
-    plain = {int, float, bool, complex, str, bytes, type(None)}
-    return isinstance(node, list | tuple) and plain.issuperset(map(type, node))
+    return isinstance(node, list | tuple) and _PLAIN.issuperset(map(type, node))
 
 
 def _children(node: Any, above: tuple[int, ...]) -> list[tuple[str, Any]] | None:

@@ -70,7 +70,7 @@ class ArgumentHarness(Harness):
             )
             for name, function in functions.items()
         }
-        checker.alive = self.heartbeat.again
+        checker.calls.alive = self.heartbeat.again
         self._threads = PythonThreads()
         self._states: dict[str, StateWatch] = {}
         self._uncounted: list[str] = []
@@ -99,11 +99,11 @@ class ArgumentHarness(Harness):
         return self._checker.check(name, self.probes[name]).fault
 
     def repeats(self, name: str) -> Repeats | None:
-        check = functools.partial(self._checker.repeat, name, self.probes[name])
+        check = self._checker.further_calls(name, self.probes[name])
         return Repeats(check, self._is_thorough(name))
 
     def variations(self) -> Iterator[Callable[[str], CheckResult]]:
-        for check in self._checker.variations() if self._options.thorough else ():
+        for check in self._checker.variations():
             yield functools.partial(self._check_variation, check)
 
     def _check_variation(
@@ -246,7 +246,7 @@ class ArgumentHarness(Harness):
     def _check_turns(
         self, name: str, calls: list[Callable[[], Any]], watch: Stopwatch, timing: float
     ) -> None:
-        check = self._checker.turn_check(name, self._sets, calls, functools.partial(watch.take, 0))
+        check = self._checker.timed_calls(name, self._sets, calls, functools.partial(watch.take, 0))
         if check and (fault := check_turns(Repeats(check, self._is_thorough(name)), timing).fault):
             self.results[name].fail(fault)
 
