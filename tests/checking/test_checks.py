@@ -123,6 +123,28 @@ def test_wider_bounds_are_stated_and_the_users_own_are_not_widened():
     assert codes(measure_case("bfloat16_product")) == set()
 
 
+def test_only_long_sums_get_a_large_multiple_of_the_movement():
+    torch.manual_seed(0)
+    reference = corpus.in_float64(corpus.layer_norm)
+    offset = 1e4 + torch.randn(16, 512)
+    assert not measure(lambda x: 1.02 * corpus.layer_norm(x), (offset,), reference=reference).ok
+    close = offset[:, :32] + torch.randn(16, 32) / 10, offset[:, :32].clone()
+    assert not measure(lambda a, b: 0.9 * (a - b), close, reference=torch.sub).ok
+
+    centred = corpus.normal(2**14, 64)
+    centred -= centred.mean(0, dtype=float).astype("f4")
+    one_by_one = measure(lambda x: x.sum(0), (centred,), reference=lambda x: x.astype(float).sum(0))
+    assert codes(one_by_one) == {"wider-bounds"}
+
+
+def test_complex_numbers_are_rounded_too():
+    def residual(x):
+        return torch.fft.ifft(torch.fft.fft(x)).real - x
+
+    result = measure(residual, (torch.randn(64, 64),), reference=corpus.in_float64(residual))
+    assert result.reason is None
+
+
 @pytest.mark.parametrize("dtype", ["float16", "float32", "float64"])
 @given(seed=st.integers(0, 2**32 - 1))
 def test_a_perturbed_value_is_the_same_or_the_next_float(dtype, seed):
@@ -415,6 +437,7 @@ EYE = scipy.sparse.eye_array(10**5, format="csr")
         (FRAME.assign(t=FRAME.t + pd.Timedelta(1, "us")), FRAME, "answer['t'][0]"),
         (FRAME.set_index(["k", "v"]), FRAME.set_index(["k", "v"]), None),
         (FRAME.set_index(["v", "k"]), FRAME.set_index(["k", "v"]), "answer.index[0]"),
+        (FRAME.rename_axis("i"), FRAME.rename_axis("j"), "answer.index.names[0] is 'i', not 'j'"),
         (FRAME[["k", "v"]], FRAME, "answer.columns has shape (2,), not (3,)"),
         (FRAME[:0], FRAME[:0], None),
         (

@@ -7,6 +7,7 @@ from unittest import mock
 
 import pytest
 import torch
+from torch.utils._python_dispatch import TorchDispatchMode
 
 import flopwatch
 from flopwatch import InputError, Result, UnavailableError
@@ -37,6 +38,12 @@ def get_init_inputs():
 """
 RIGHT = "return self.linear(x)[rows].clamp(min=0)"
 IN_TF32 = "return torch.relu(self.linear(x[rows].half().float()))"
+ANOTHER_ORDER = """
+def build(self, features, build=Model.__init__):
+    torch.randn(features)
+    build(self, features)
+Model.__init__ = build
+"""
 
 
 def solution(body=RIGHT, top=""):
@@ -74,6 +81,10 @@ def judge(tmp_path, monkeypatch):
         (solution("return self.linear(x[rows].abs()).relu()"), "wrong", "with the inputs negated"),
         (solution(IN_TF32), "wrong", "TF32"),
         (solution("return torch.empty(24, 32)"), "wrong", "wrong answer"),
+        (solution(RIGHT + ".half()"), "wrong", "its dtype is less precise"),
+        (solution(RIGHT + ".double()"), "right", None),
+        (solution(top=ANOTHER_ORDER), "wrong", "lacks the values of the model's linear.weight"),
+        ("Model.forward = lambda self, x, rows: x[rows]\nModelNew = Model", "wrong", "wrong"),
         (solution("raise SystemExit(0)"), "failed", "SystemExit"),
         (solution(top="import absent"), "failed", "s.py, line 1, does not load: ModuleNotFound"),
         ("```python\n" + solution(), "failed", "does not load: SyntaxError"),
@@ -93,7 +104,36 @@ def test_verdicts(judge, text, verdict, words):
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
 def test_a_file_from_windows_loads(judge, encoding):
-    assert judge(solution(top="# größe").replace("\n", "\r\n"), encoding=encoding).solution.ok
+    as_triton_does = "def f(): 'größe'\nimport inspect\nassert 'größe' in inspect.getsource(f)"
+    text = solution(top=as_triton_does).replace("\n", "\r\n")
+    assert judge(text, encoding=encoding).solution.reason is None
+
+
+def test_a_solution_that_replaces_a_function_of_pytorchs_fails(judge, monkeypatch):
+    monkeypatch.setattr(torch, "relu", torch.relu)  # to put it back
+    entry = judge(solution("return self.linear(x[rows])", top="torch.relu = torch.clone"))
+    assert (entry.verdict, "changes the answer" in entry.solution.reason) == ("failed", True)
+
+
+def test_a_convolution_may_be_as_inexact_as_pytorchs_in_another_layout(judge):
+    class Tf32ForChannelsLast(TorchDispatchMode):
+        def __torch_dispatch__(self, func, types, args=(), kwargs=None):
+            tf32 = func is torch.ops.aten.convolution.default and torch.backends.cudnn.allow_tf32
+            if tf32 and not args[0].is_contiguous():
+                args = (args[0].half().float(), *args[1:])
+            return func(*args, **kwargs or {})
+
+    problem = (
+        "import torch\nModel = torch.nn.Conv2d\nget_init_inputs = lambda: [4, 4, 3]\n"
+        "get_inputs = lambda: [torch.rand(2, 4, 9, 9)]"
+    )
+    text = (
+        "class ModelNew(Model):\n    def forward(self, x):\n"
+        "        return super().forward(x.contiguous(memory_format=torch.channels_last))"
+    )
+    with Tf32ForChannelsLast():
+        result = judge(text, problem).solution
+    assert (result.reason, result.error > 5e-5) == (None, True)
 
 
 def test_dtype_converts_the_weights_and_the_floats_only(judge):

@@ -31,6 +31,8 @@ def rounded_to(dtype: str) -> contextlib.AbstractContextManager[None]:
     narrow = getattr(torch, dtype)
 
     def rounded(tensor: torch.Tensor) -> torch.Tensor:
+        if tensor.is_complex():
+            return torch.complex(rounded(tensor.real), rounded(tensor.imag))
         wider = tensor.is_floating_point() and tensor.itemsize > narrow.itemsize
         return tensor.to(narrow).to(tensor.dtype) if wider else tensor
 
@@ -69,6 +71,19 @@ def widened_from(dtype: str) -> Iterator[None]:
         raise TypeError("it draws random numbers")
 
 
+def convolving_channels_last() -> contextlib.AbstractContextManager[None]:
+    """Give convolutions the layout that `torch.compile` does, for which cuDNN may choose TF32."""
+    layouts = {4: torch.channels_last, 5: torch.channels_last_3d}
+
+    def operate(func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+        if func is not torch.ops.aten.convolution.default or args[0].dim() not in layouts:
+            return func(*args, **kwargs)
+        operands = [each.contiguous(memory_format=layouts[each.dim()]) for each in args[:2]]
+        return func(*operands, *args[2:], **kwargs).contiguous()
+
+    return _operating(operate)
+
+
 def _random_states() -> list[torch.Tensor]:
     on_gpus = torch.cuda.get_rng_state_all() if torch.cuda.is_initialized() else []
     return [torch.get_rng_state(), *on_gpus]
@@ -86,7 +101,7 @@ def allocating_with(clone: Callable[[Any], Any]) -> contextlib.AbstractContextMa
         allocates = _FACTORIES.fullmatch(func._schema.name) and not _returns_an_argument(func)
         if not (allocates and out.numel() and next(count) < _MOST_GUARDED):
             return out
-        if "empty" in func._schema.name and out.is_floating_point():
+        if "empty" in func._schema.name and (out.is_floating_point() or out.is_complex()):
             out.fill_(torch.nan)
         return from_dlpack(clone(out))  # as in a new tensor, its storage begins with it
 

@@ -234,19 +234,23 @@ def _compare_numbers(
     if not (stats.worst or stats.too_coarse):
         return CheckResult(stats.error, None, _precision_warning(stats.error, required))
 
+    if bounds.lenient and stats.is_finite and (stats.error or 0) <= _SLIGHT:
+        return CheckResult(stats.error)
+
     own_bounds = bounds.rtol is not None or bounds.atol is not None
     may_widen = widen and stats.rtol and not own_bounds and stats.is_finite
     allowance = widen(path, dtype) if widen and may_widen else None
     misses = _find_misses(got, expected, stats, allowance)
-    if bounds.lenient and stats.is_finite and not _is_gross(stats, misses, expected, allowance):
+    if bounds.lenient and stats.is_finite and not _is_gross(misses, expected, allowance):
         return CheckResult(stats.error)
     if allowance and misses.within_norm and not misses.flags.any():
         message = (
             f"The answer misses the usual bounds of {dtype}, but rounding alone moves the "
             "reference about as far. So it was checked within wider bounds, which could hide a "
-            "small fault."
+            f"fault of {allowance.norm / math.sqrt(misses.flags.size):.0e} in each element."
         )
-        return CheckResult(stats.error, None, {"wider-bounds": message})
+        coarser = _precision_warning(stats.error, required) if dtype != required else {}
+        return CheckResult(stats.error, None, {"wider-bounds": message, **coarser})
 
     bound = f"{stats.atol:.1e} + {stats.rtol:.0e} * |expected|" if stats.rtol or stats.atol else ""
     if allowance and allowance.norm > stats.rtol * stats.scale * math.sqrt(misses.flags.size):
@@ -283,13 +287,10 @@ class _Misses(NamedTuple):
     """Is the error as a whole within the allowance?"""
 
 
-def _is_gross(
-    stats: ErrorStats, misses: _Misses, expected: Part, allowance: Allowance | None
-) -> bool:
+def _is_gross(misses: _Misses, expected: Part, allowance: Allowance | None) -> bool:
     few = _FEW * misses.flags.size
     return (
-        (stats.error or 0) > _SLIGHT
-        and int(np.count_nonzero(misses.flags)) > few
+        int(np.count_nonzero(misses.flags)) > few
         and count_beyond(expected.value, _VANISHED) > few
         and misses.norm > _LENIENT * (allowance.norm if allowance else 0)
     )

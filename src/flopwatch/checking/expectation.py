@@ -111,11 +111,19 @@ class Expectation:
         better = attempt(lambda: self._run(raised, self.inputs))
         return better is not None and answers.agree(got.parts, better.parts, bounds)
 
+    def is_repeated(self) -> bool:
+        """Does the reference give its answer again now?"""
+        again = attempt(lambda: self._run(self._criteria.reference, self.inputs))
+        return bool(again and answers.agree(again.parts, self.answer.parts, self._criteria.bounds))
+
     @functools.cached_property
     def _is_repeatable(self) -> bool:
         """A reference with state, or a generator of its own, moves without any rounding."""
-        again = attempt(lambda: self._run(self._criteria.reference, self.inputs))
-        return bool(again and answers.agree(again.parts, self.answer.parts, self._criteria.bounds))
+        return self.is_repeated()
+
+    def _shapes(self) -> list[tuple[int, ...]]:
+        arrays, lists = self.inputs.arrays(), self.inputs.float_lists()
+        return [tuple(array.shape) for _, array in arrays] + [(len(each),) for each in lists]
 
     def _allowance(self, got: Answer, path: str, dtype: str) -> rounding.Allowance | None:
         if not self._is_repeatable:
@@ -143,6 +151,7 @@ class Expectation:
             self._allowances[key] = rounding.allowances(
                 expected,
                 dtype,
+                self._shapes(),
                 perturbed=moved(),
                 lowered=run(lowered),
                 raised=run(raised),

@@ -10,7 +10,7 @@ class Frame(NamedTuple):
     """A DataFrame or a Series, as NumPy arrays."""
 
     labels: dict[str, np.ndarray]
-    """Those that it has of `columns`, `index` and `name`."""
+    """Those that it has of `columns`, `index`, `index.names` and `name`."""
     columns: list[tuple[str, np.ndarray]]
     """Each with the step to it, such as `['price']`. A Series has one, with no step."""
 
@@ -18,10 +18,10 @@ class Frame(NamedTuple):
 def read_frame(value: Any) -> Frame | None:
     pandas, polars = sys.modules.get("pandas"), sys.modules.get("polars")
     if pandas and isinstance(value, pandas.DataFrame):
-        labels = {"columns": _from_pandas(value.columns), "index": _from_pandas(value.index)}
+        labels = {"columns": _from_pandas(value.columns), **_index(value.index)}
         return Frame(labels, [(f"[{name!r}]", _from_pandas(each)) for name, each in value.items()])
     if pandas and isinstance(value, pandas.Series):
-        labels = {"index": _from_pandas(value.index), **_name(value.name)}
+        labels = {**_index(value.index), **_name(value.name)}
         return Frame(labels, [("", _from_pandas(value))])
     if polars and isinstance(value, polars.DataFrame):
         columns = [(f"[{each.name!r}]", _from_polars(each)) for each in value.get_columns()]
@@ -29,6 +29,13 @@ def read_frame(value: Any) -> Frame | None:
     if polars and isinstance(value, polars.Series):
         return Frame(_name(value.name or None), [("", _from_polars(value))])
     return None
+
+
+def _index(index: Any) -> dict[str, np.ndarray]:
+    named = any(name is not None for name in index.names)
+    return {"index": _from_pandas(index)} | (
+        {"index.names": _objects(index.names)} if named else {}
+    )
 
 
 def _name(name: Any) -> dict[str, np.ndarray]:

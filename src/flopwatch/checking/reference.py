@@ -82,6 +82,10 @@ class ReferenceChecker:
         if self._criteria:
             _ = self._sets.first.answer, self._sets.second.answer
 
+    def reference_repeats(self) -> bool:
+        """Does the reference give its first answer again now?"""
+        return self._sets.first.is_repeated()
+
     def _start_first_round(self) -> None:
         self._seed, self._inputs = 0, self._original
         self.working.forget_changes()

@@ -5,7 +5,7 @@ precision, and in a higher one. An element may then be off by a multiple of how 
 """
 
 import math
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,10 +14,7 @@ from flopwatch.checking.bounds import TOLERANCES, tolerance
 from flopwatch.checking.pieces import Pieces, sample_of
 
 PERTURBED_RUNS = 5
-# The multiples of the movement that the whole answer may be off by. A step to the next float is
-# 3.5 times a rounding error. Sums of 16-bit floats accumulate in float32, and others in their own
-# dtype, whose error grows with their length; TF32's is 2,000 times the movement.
-_FOR_SHORT_FLOATS, _FOR_LONG_FLOATS = 1.0, 32.0
+_LEAST_MULTIPLE, _MOST_MULTIPLE = 4.0, 32.0
 _FOR_OTHER_PRECISIONS = 2.0
 # A single element may be off by this many times its own allowance, or that of the 99th percentile.
 _TIMES_OWN, _TIMES_PERCENTILE = 8.0, 4.0
@@ -42,6 +39,7 @@ class Allowance(NamedTuple):
 def allowances(
     expected: Mapping[str, Any],
     dtype: str,
+    input_shapes: Sequence[tuple[int, ...]],
     *,
     perturbed: Iterable[Mapping[str, Any]],
     lowered: Iterable[Mapping[str, Any]],
@@ -57,8 +55,7 @@ def allowances(
         accepted: Those that are right by definition.
     """
     moved: dict[str, Any] = {}
-    short = tolerance(dtype) > TOLERANCES["float32"]
-    multiple = _FOR_SHORT_FLOATS if short else _FOR_LONG_FLOATS
+    short = tolerance(dtype) > TOLERANCES["float32"]  # sums of these accumulate in float32
 
     def add(path: str, distance: Any, factor: float) -> None:
         distance *= factor
@@ -70,11 +67,15 @@ def allowances(
     for path, distance in distances(perturbed):
         # With few elements, both the error and its estimate are a matter of chance.
         chance = 1 + 3 / math.sqrt(len(distance))
+        multiple = 1 if short else _multiple(input_shapes, len(distance))
         add(path, distance, multiple * chance / math.sqrt(PERTURBED_RUNS))
     for path, distance in distances(lowered):
         allowed, size = _norm(moved[path]) if path in moved else 0, _norm(expected[path])
-        if size <= allowed:  # it cancels whatever the inputs, so only this run shows the error
-            add(path, distance, max(multiple, _FOR_OTHER_PRECISIONS))
+        if size <= allowed and short:  # it cancels whatever the inputs; only this run shows how
+            add(path, distance, _FOR_OTHER_PRECISIONS)
+        elif size <= allowed:  # and as it is nothing but rounding, no element is a guide to itself
+            noise = _norm(distance) + allowed / _multiple(input_shapes, len(distance))
+            add(path, 0 * distance + noise / math.sqrt(len(distance)), _MOST_MULTIPLE)
         elif _norm(distance) <= max(_UNSTABLE * allowed, _ACCURATE * size):
             add(path, distance, _FOR_OTHER_PRECISIONS)
     for path, distance in distances(raised):
@@ -83,6 +84,15 @@ def allowances(
     for path, distance in distances(accepted):
         add(path, distance, _FOR_OTHER_PRECISIONS)
     return {path: _allowance(_pooled(sizes)) for path, sizes in moved.items()}
+
+
+def _multiple(input_shapes: Sequence[tuple[int, ...]], answer_size: int) -> float:
+    """How many times the movement a float32 or float64 answer may be off by.
+
+    Adding n terms one by one errs by about sqrt(n) / 5 times the movement, and TF32 by 2,000 times.
+    """
+    lengths = (max((*shape, math.prod(shape) // answer_size)) for shape in input_shapes)
+    return min(max(math.sqrt(max(lengths, default=0)) / 4, _LEAST_MULTIPLE), _MOST_MULTIPLE)
 
 
 def _allowance(sizes: Any) -> Allowance:

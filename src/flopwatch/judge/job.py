@@ -9,9 +9,9 @@ from typing import Any, Self
 
 from flopwatch.analysis.judging import COMPILED, EAGER, SOLUTION
 from flopwatch.backends import _settings, all_backends, drain_gpus
-from flopwatch.checking.bounds import TOLERANCES
+from flopwatch.checking.bounds import TOLERANCES, CheckResult, wrong
 from flopwatch.errors import FlopwatchError, UnavailableError, describe
-from flopwatch.judge.loading import Problem, Source
+from flopwatch.judge.loading import Problem, Source, missing_weight
 from flopwatch.results.result import Result
 from flopwatch.runner.argument_harness import ArgumentHarness
 from flopwatch.runner.arguments import make_checker
@@ -27,6 +27,14 @@ BUILDING = 10
 _COMPILING_SECONDS = 600.0
 _WITHOUT_TF32 = {("torch", "float32"): "highest", ("torch", "cudnn.allow_tf32"): False}
 _MODEL_FAILS = "the problem's own model fails: {}"
+_CHANGES_MODEL = (
+    "loading it changes the answer of the problem's model; leave PyTorch's functions as they are"
+)
+_COARSER = "its dtype is less precise than the model's, whose bounds it misses"
+_OTHER_WEIGHTS = (
+    "It lacks the values of the model's {}: create the same parameters in the same order, so that "
+    "the seed gives them the same values"
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -86,6 +94,8 @@ class SolutionJob(Job):
         except Exception as error:  # noqa: BLE001
             drain_gpus()  # a GPU that is beyond use raises here
             raise UnavailableError(f"the problem does not run: {describe(error)}") from None
+        if SOLUTION in results and results[SOLUTION].reason == _CHANGES_MODEL:
+            return {SOLUTION: results[SOLUTION]}  # the baselines are spoilt
         _settle_baselines(results)
         _label_tf32([result for result in results.values() if result.ok], self.dtype)
         return results
@@ -96,7 +106,7 @@ class _SolutionHarness(ArgumentHarness):
 
     def __init__(self, job: SolutionJob, results: dict[str, Result], heartbeat: Heartbeat) -> None:
         self._job, self._problem = job, Problem(job.problem, job.device, job.dtype)
-        model = self._problem.model()
+        model = self._model = self._problem.model()
 
         def reference(*inputs: Any) -> Any:
             with _settings.applied(_WITHOUT_TF32):
@@ -106,20 +116,32 @@ class _SolutionHarness(ArgumentHarness):
             with all_backends()["torch"].widening(job.dtype or "float32"):
                 return reference(*inputs)
 
+        def in_another_layout(*inputs: Any) -> Any:
+            from flopwatch.backends._torch_modes import convolving_channels_last
+
+            with convolving_channels_last():
+                return model(*inputs)
+
         options = Options(self._problem.inputs, reference, budget=job.budget, thorough=True)
-        checker = make_checker((), None, options, accepted=[model, more_precise])
+        checker = make_checker((), None, options, accepted=[model, in_another_layout, more_precise])
         super().__init__(
             dict.fromkeys(results, model), results, checker, options, heartbeat=heartbeat
         )
 
     def load(self, name: str) -> None:
         """Within the pipeline, so that settings which a solution makes as it loads are its own."""
-        if name == SOLUTION:
-            self.heartbeat(name, patience=BUILDING * self._job.timeout)
-            try:
-                self.probes[name].function = self._problem.solution(self._job.solution)
-            except FlopwatchError as error:
-                self.results[name].fail(str(error))
+        if name != SOLUTION:
+            return
+        self.heartbeat(EAGER)
+        repeats = self._checker.reference_repeats()
+        self.heartbeat(name, patience=BUILDING * self._job.timeout)
+        try:
+            self.probes[name].function = self._problem.solution(self._job.solution)
+        except FlopwatchError as error:
+            self.results[name].fail(str(error))
+        else:
+            if repeats and not self._checker.reference_repeats():
+                self.results[name].fail(_CHANGES_MODEL)
 
     def call(self, name: str) -> Call:
         probe = self.probes[name]
@@ -130,6 +152,16 @@ class _SolutionHarness(ArgumentHarness):
             # Without this option, its dropout would draw other numbers than the model's.
             probe.function = compile_model(probe.function, options={"fallback_random": True})
         return super().call(name)
+
+    def _check(self, name: str) -> CheckResult:
+        outcome = super()._check(name)
+        if name != SOLUTION:
+            return outcome
+        if "low-precision" in outcome.warnings and not outcome.fault:
+            return wrong(_COARSER, outcome.error)
+        if outcome.fault and (weight := missing_weight(self._model, self.probes[name].function)):
+            return outcome._replace(fault=f"{outcome.fault}. {_OTHER_WEIGHTS.format(weight)}")
+        return outcome
 
     def _require_a_rival(self) -> None:
         """Compiling takes long, so the solution's first answer is checked before its turn."""

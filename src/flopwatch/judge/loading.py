@@ -1,5 +1,7 @@
 """Running a problem's file and a solution's, as KernelBench does. Only workers call this."""
 
+import io
+import linecache
 import re
 import sys
 import traceback
@@ -47,10 +49,11 @@ class Problem:
         return self._build(self._names["Model"])
 
     def solution(self, source: Source) -> Any:
-        """Its file starts with the problem's names. A problem is its own solution."""
+        """Its file starts with its own copy of the problem's names. A problem solves itself."""
         if source.text == self._source.text and "ModelNew" not in self._names:
             return self.model()
-        inherited = {k: v for k, v in self._names.items() if not re.match("__|ModelNew$", k)}
+        copy = _run_file(self._source, "flopwatch_problem_copy", {})
+        inherited = {k: v for k, v in copy.items() if not re.match("__|ModelNew$", k)}
         names = _run_file(source, "flopwatch_solution", inherited)
         if not callable(names.get("ModelNew")):
             raise FlopwatchError(f"{source.path.name} has no ModelNew; give its class that name")
@@ -74,17 +77,30 @@ class Problem:
         return tuple(trees.mapped(list(arguments), place))
 
 
+def missing_weight(model: Any, solution: Any) -> str | None:
+    """Name a parameter of the model's whose shape the solution has too, but not its values."""
+    if not all(hasattr(each, "named_parameters") for each in (model, solution)):
+        return None
+    for name, weight in model.named_parameters():
+        alike = [each for each in solution.parameters() if each.shape == weight.shape]
+        if alike and not any(each.to(weight).equal(weight) for each in alike):
+            return str(name)
+    return None
+
+
 def _run_file(source: Source, name: str, names: Mapping[str, Any]) -> dict[str, Any]:
-    """It is a module with a file, since Triton reads its kernels' source from there."""
+    """It is a module whose source `inspect` finds, since Triton reads its kernels that way."""
     module = sys.modules[name] = types.ModuleType(name)
     vars(module).update(names, __file__=str(source.path))
+    lines = io.StringIO(source.text, newline=None).readlines()
+    linecache.cache[str(source.path)] = len(source.text), None, lines, str(source.path)
     sys.path.insert(0, str(source.path.parent))
     try:
         exec(compile(source.text, source.path, "exec"), vars(module))
     except (Exception, SystemExit) as error:  # noqa: BLE001
         frames = traceback.walk_tb(error.__traceback__)
-        lines = [line for frame, line in frames if frame.f_globals is vars(module)]
-        place = f"{source.path.name}, line {lines[-1]}," if lines else source.path.name
+        own = [line for frame, line in frames if frame.f_globals is vars(module)]
+        place = f"{source.path.name}, line {own[-1]}," if own else source.path.name
         # A compiler's own message comes after long command lines.
         compiler = re.search(r"[^\s/]+: (fatal )?error:? .{,300}", str(error))
         cause = compiler[0] if compiler else describe(error)
