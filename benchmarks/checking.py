@@ -1,13 +1,15 @@
 """What do the checks cost? Needs PyTorch, and uses a GPU if there is one.
 
 The targets on a GPU: a 16384 x 16384 bfloat16 answer is measured and checked in under 2 s, and the
-guard bytes, the shared random state and the further calls add at most a fifth for a 1 ms kernel.
+guard bytes, the shared random state and the checks of timed and further calls add at most a fifth
+for a 1 ms kernel. `--profile` shows where that time goes.
 """
 
 import contextlib
 import cProfile
 import pstats
 import statistics
+import sys
 import time
 from unittest import mock
 
@@ -81,11 +83,10 @@ def usual_checks(rounds=9):
     for label, median in medians.items():
         ratio = medians["the usual checks"] / median
         print(f"  {label}: {median * 1e3:.0f} ms; the usual checks take {ratio:.2f} times that")
-    with cProfile.Profile() as profile:
-        seconds(product, args, outputs=[2], reference=lambda a, b, _: a @ b, budget=0.2)
-    stats = pstats.Stats(profile).strip_dirs()
-    stats.sort_stats("cumtime").print_stats(90)
-    stats.sort_stats("tottime").print_stats(25)
+    if "--profile" in sys.argv:
+        with cProfile.Profile() as profile:
+            seconds(product, args, outputs=[2], reference=lambda a, b, _: a @ b, budget=0.2)
+        pstats.Stats(profile).strip_dirs().sort_stats("cumtime").print_stats(90)
 
 
 print(torch.cuda.get_device_name() if DEVICE == "cuda" else "CPU")

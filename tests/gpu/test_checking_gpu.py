@@ -103,15 +103,10 @@ def test_an_output_that_is_not_written_while_it_is_timed(cache):
     assert "while it was timed" in run["lazy"].reason
 
 
-def test_an_answer_may_be_more_accurate_than_a_fused_reference():
-    def shifted(q, k, v):
-        return functional.scaled_dot_product_attention(q, k, v + 8) - 8
+def test_an_answer_may_be_more_accurate_than_the_reference():
+    def norm(x):
+        return functional.layer_norm(x + 4, (256,))
 
-    def precise(*qkv):
-        return shifted(*(each.float() for each in qkv)).bfloat16()
-
-    qkv = [randn(2, 8, 256, 64).bfloat16() for _ in range(3)]
-    with flopwatch.backends.owner(qkv[0]).widening("bfloat16"):
-        widened = shifted(*qkv)
-    torch.testing.assert_close(widened.bfloat16(), precise(*qkv), rtol=0.02, atol=1e-3)
-    assert measure(precise, qkv, reference=shifted).reason is None
+    x = randn(512, 256).bfloat16() / 4
+    result = measure(lambda x: norm(x.float()).bfloat16(), (x,), reference=norm)
+    assert (result.reason, "wider-bounds" in str(result.warnings)) == (None, True)

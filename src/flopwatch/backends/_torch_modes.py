@@ -10,7 +10,6 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
-from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_map, tree_map_only
 from torch.utils.dlpack import from_dlpack
@@ -65,7 +64,7 @@ def widened_from(dtype: str) -> Iterator[None]:
         return func(*args, **kwargs)
 
     before = _random_states()
-    with sdpa_kernel(SDPBackend.MATH), _operating(operate):  # a GPU's others lack wider dtypes
+    with _operating(operate):
         yield
     if not all(map(torch.equal, before, _random_states())):
         raise TypeError("it draws random numbers")
