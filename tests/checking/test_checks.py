@@ -241,6 +241,7 @@ def gradient(x):
         (gradient, torch.tensor(X, requires_grad=True)),
         (lambda source: source.random(9), np.random.default_rng(0)),
         (lambda x: np.add(x, 1, out=x), X),
+        (lambda x: np.add(x, 1, out=x), np.arange(9).astype(object)),
         (list.pop, [1.0, 2.0]),
     ],
 )

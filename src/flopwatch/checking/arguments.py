@@ -165,6 +165,14 @@ class Arguments:
             and _differs(backend, own, theirs)
         }
 
+    def shows_changes(self) -> bool:
+        """Would `differences` find whatever a call does to the arrays? It sees no gradients."""
+        return all(
+            backend.is_cloneable(array)
+            and (_comparable(backend, array) or not (backend.mutable(array) and all(array.shape)))
+            for backend, array in self.arrays()
+        )
+
     def snapshot(self) -> "Arguments":
         """Copies of the arrays that `differences` looks at."""
         return self.changed(

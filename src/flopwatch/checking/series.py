@@ -59,7 +59,7 @@ class SeriesChecker:
         if not (
             self._working.restores
             and self._calls.unused(original) is original
-            and all(backend.is_cloneable(array) for backend, array in original.arrays())
+            and original.shows_changes()
         ):
             return None
         for each in sets:

@@ -103,10 +103,11 @@ def time_entries(
             _add_times(entry.result, sampled[index], watches[index], own.wall_seconds[index])
             on_turn(names[index])
             entry.check_turns(watches[index], timing)
-            if plan.sustain and entry.result.ok:
-                before_turn(index)
-                alive = functools.partial(on_turn, names[index])
-                _hold_under_load(entry, watches[index], own.watches[index], plan, alive)
+        # Only now, since the checks during a load leave arguments unrestored.
+        for index in [i for i, entry in enumerate(rivals) if plan.sustain and entry.result.ok]:
+            before_turn(index)
+            alive = functools.partial(on_turn, names[index])
+            _hold_under_load(rivals[index], watches[index], own.watches[index], plan, alive)
     on_turn(None)
 
     for (result, _, work, *_), watch, own_limits in zip(rivals, watches, limits, strict=True):
