@@ -1,4 +1,4 @@
-"""The score on the corpus, which docs/checking.md gives beside that of `allclose`."""
+"""The score on the corpus, which docs/figures.md gives beside that of `allclose`."""
 
 import copy
 import re
@@ -54,7 +54,7 @@ def passes_allclose(entry, tolerance):
 
 
 def documented(label):
-    page = (Path(__file__).parents[2] / "docs/checking.md").read_text()
+    page = (Path(__file__).parents[2] / "docs/figures.md").read_text()
     row = next(line for line in page.splitlines() if line.startswith(f"| {label} |"))
     return [tuple(map(int, pair)) for pair in re.findall(r"(\d+) of (\d+)", row)]
 
