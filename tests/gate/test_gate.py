@@ -140,6 +140,7 @@ def test_a_pull_request(cli, tmp_path, outside):
     files = outside / "out/old.json", outside / "out/new.json"
     again = cli("compare", *files, "--fail-above", "5%", "--format", "csv")
     assert (again.returncode, again.stdout) == (1, done.stdout)
+    assert all(flopwatch.load(file).machine["libraries"] for file in files)
     assert [(run.commit, run.dirty) for run in map(flopwatch.load, files)] == [
         (base, False),
         (base, True),
