@@ -25,7 +25,6 @@ flopwatch() {{
         "run --"*) set -- "$@" --device cpu --budget 0.005 --backend numpy --shapes 64 ;;
         run*) set -- "$@" --device cpu --budget 0.005 ;;
         burn*) set -- "$@" --device cpu --duration 1s --threads 1 --memory 20M --dtype float32 ;;
-        gate*) set -- "$@" --budget 1 ;;
     esac
     "{sys.executable}" -m flopwatch "$@"
 }}
