@@ -12,7 +12,7 @@ Problem = struct(
     "x_p x_k y_q y_k d_p d_q",
     "p q k store_width x_scale_stride y_scale_stride",
 )
-Schedule = struct("", "", "stages steps last_part last_steps band")
+Schedule = struct("", "", "stages steps last_part last_steps band prefetched")
 Underflow = struct("bounds needs_fallback", "", "")
 
 

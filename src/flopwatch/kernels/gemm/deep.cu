@@ -9,7 +9,9 @@ flopwatch_gemm_deep(const Schedule schedule, const __grid_constant__ Problem pro
                     const __grid_constant__ TensorMap x_map, const __grid_constant__ TensorMap y_map, float4* partials) {
     const int warp = warp_index(), down = ceil_div(problem.p, TILE_P);
     const int p = blockIdx.x % down * TILE_P, q = blockIdx.x / down * TILE_Q;
-    multiply_one_tile<false>(schedule, x_map, y_map, p, q, blockIdx.y, 0, [&](const float* sums) {
+    multiply_one_tile<false>(schedule, x_map, y_map, p, q, blockIdx.y, 0, [&](auto multiply_into) {
+        float sums[SUMS];
+        multiply_into(sums);
         store_partials<FRAGMENTS>(problem, partials, p + warp * 16, q, sums);
     });
 }

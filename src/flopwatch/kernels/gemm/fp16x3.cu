@@ -136,7 +136,7 @@ flopwatch_gemm_fp16x3(const Schedule schedule, const __grid_constant__ Problem p
             const int row = p + warp * 16 + threadIdx.x % 32 / 4 + threadIdx.x % 2 * 8;
             if (q == 0 && threadIdx.x % 4 < 2 && row < problem.p) underflow.bounds[row] = bound;
             combine_with_columns<FRAGMENTS, 8>(problem, q, sums, [&](int column) { return y_scales[column]; }, times);
-            if (!write_fragments<FRAGMENTS>(problem, p + warp * 16, q, sums)) *underflow.needs_fallback = 1;
+            if (!write_fragments<FRAGMENTS>(problem, Destination(problem, p + warp * 16, q, TILE_Q), sums)) *underflow.needs_fallback = 1;
         });
     }
 

@@ -84,6 +84,11 @@ INLINE void load_box(u32 to, const TensorMap& map, int inner, int outer, u32 bar
         ::"r"(to), "l"(&map), "r"(inner), "r"(outer), "r"(barrier) : "memory");
 }
 
+// Brings a box as far as L2. That is safe while an earlier kernel may still write it.
+INLINE void prefetch_box(const TensorMap& map, int inner, int outer) {
+    asm volatile("cp.async.bulk.prefetch.tensor.2d.L2.global [%0, {%1, %2}];" ::"l"(&map), "r"(inner), "r"(outer));
+}
+
 // The box lands at the same address, and on the same barrier, in both blocks of a pair.
 INLINE void load_box_for_pair(u32 to, const TensorMap& map, int inner, int outer, u32 barrier) {
     asm volatile(

@@ -66,6 +66,8 @@ class Launches:
             )
 
         self._maps: tuple[TensorMap, TensorMap] | None = None
+        self._schedule: Any = Schedule()
+        self._prefetched = kernel.prefetched if isinstance(kernel, HopperKernel) else 0
         self._underflow: Any = None
         self._y_scales = ctypes.c_void_p()
         self._multiply()
@@ -88,10 +90,10 @@ class Launches:
         if isinstance(kernel, HopperKernel):
             self._maps = _tensor_maps(kernel, x, y, y_copy.product if y_copy else product)
             maps = (each.argument for each in self._maps)
-            schedule = Schedule(
+            self._schedule = Schedule(
                 kernel.stages, kernel.steps, variant.splits - 1, kernel.last_steps, kernel.band
             )
-            arguments = [schedule, self._problem, *maps]
+            arguments = [self._schedule, self._problem, *maps]
         if variant.portable:
             arguments.append(ctypes.c_int32(kernel.steps))
         if isinstance(kernel, Fp16x3Kernel):
@@ -126,6 +128,10 @@ class Launches:
     def _load(self, role: str, name: str) -> Any:
         roomy = self._kernel.staged
         return load(self._sources[role], f"flopwatch_gemm_{name}", self._device, roomy=roomy)
+
+    def start_early(self, early: bool) -> None:
+        """Says whether the first launch will overlap the kernel before it."""
+        self._schedule.prefetched = self._prefetched * early
 
     def point_at(self, x: int, y: int, out: int, extras: tuple[int, ...], room: int) -> None:
         """`extras` are the bias and the scales of X and of Y, or nothing. `room` is scratch."""

@@ -53,6 +53,6 @@ INLINE void multiply(Ring& ring, int steps, float* sums) {
     }
     wgmma_wait<0>();
     pin(sums);
-    ring.release(previous);
+    if (!ONE_TILE) ring.release(previous);
 }
 #endif

@@ -61,6 +61,7 @@ class Plan:
         overlap = capturing and self._overlaps_in_graph
         with self._lock:
             self._launches.point_at(x, y, out, extras, room)
+            self._launches.start_early(overlap)
             for launch in self._launches.in_order:
                 launch(stream, overlap=overlap)
                 overlap = self._overlaps

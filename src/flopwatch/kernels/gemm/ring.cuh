@@ -1,8 +1,8 @@
 // The ring of shared-memory stages that one thread fills by TMA and the computing warps drain.
 //
 // Macros from the host: TILE_P (64 for each computing warpgroup), TILE_Q, X_K_MAJOR and Y_K_MAJOR
-// (is k the contiguous axis?), PAIR, the operand that two blocks load half each and share, and
-// Y_WHOLE (does a float32 Y arrive as it is, and not yet split?).
+// (is k the contiguous axis?), PAIR, the operand that two blocks load half each and share, ONE_TILE
+// (does a block end after its first?), and Y_WHOLE (does a float32 Y arrive as it is, and not yet split?).
 #pragma once
 #include "hopper.cuh"
 
@@ -36,6 +36,7 @@ struct Schedule {
     int steps;  // steps of TILE_K that one block takes for one tile
     int last_part, last_steps;  // the last part of k may have fewer
     int band;  // the rows of tiles that a persistent kernel takes column by column
+    int prefetched;  // the steps of X that a block with one tile prefetches while the kernel before it ends
 };
 
 // Shared memory: 1 KB of barriers, the stages, then whatever the kernel's epilogue needs.
@@ -62,8 +63,8 @@ struct Ring {
         if (++stage == stages) stage = 0, parity ^= 1;
     }
 
-    INLINE void init(int index) const {
-        barrier_init(full(index), 1);
+    INLINE void init(int index, bool with_full = true) const {
+        if (with_full) barrier_init(full(index), 1);
         barrier_init(empty(index), COMPUTE_WARPS * (PAIR ? 2 : 1));
         if (Y_WHOLE) barrier_init(ready(index), 32 * SPLITTING_WARPS);
     }
@@ -103,9 +104,25 @@ struct Loader {
     Ring ring;
     const TensorMap &x_map, &y_map;
 
+    INLINE void prefetch_x(int p, int step) const {
+        if (X_K_MAJOR) {
+            prefetch_box(x_map, step * TILE_K, p);
+        } else {
+#pragma unroll
+            for (int row = 0; row < TILE_P; row += TILE_K) prefetch_box(x_map, p + row, step * TILE_K);
+        }
+    }
+
     INLINE void load_x(int stage, int p, int step) const {
         barrier_expect(ring.full(stage), X_BYTES + Y_LOADS * Y_BYTES);
         load_tile<TILE_P, X_K_MAJOR, PAIR == SHARE_X>(ring.x_tile(stage), x_map, p, step * TILE_K, ring.full(stage));
+    }
+
+    INLINE void load_y(int stage, int q, int step) const {
+#pragma unroll
+        for (int part = 0; part < Y_LOADS; ++part)
+            load_tile<TILE_Q, Y_K_MAJOR, PAIR == SHARE_Y, Y_SLAB_LINE>(ring.y_tile(stage) + part * Y_BYTES, y_map, q,
+                                                                       (step * Y_LOADS + part) * TILE_K, ring.full(stage));
     }
 
     // With `x_ahead`, X has been asked for in that many of the first steps.
@@ -116,10 +133,7 @@ struct Loader {
                 barrier_wait(ring.empty(ring.stage), ring.parity ^ 1);
                 load_x(ring.stage, p, step);
             }
-#pragma unroll
-            for (int part = 0; part < Y_LOADS; ++part)
-                load_tile<TILE_Q, Y_K_MAJOR, PAIR == SHARE_Y, Y_SLAB_LINE>(ring.y_tile(ring.stage) + part * Y_BYTES, y_map, q,
-                                                                           (step * Y_LOADS + part) * TILE_K, ring.full(ring.stage));
+            load_y(ring.stage, q, step);
         }
     }
 };

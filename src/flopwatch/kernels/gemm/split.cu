@@ -12,7 +12,8 @@ constexpr int TILES = PAIR ? 2 : 1, TILE_FRAGMENTS = COMPUTE_WARPS * FRAGMENTS, 
 // Fragment f of the tile belongs to block f % SPLITS, which has a slot for it from every block.
 INLINE u32 slot(u32 fragment, u32 sender) { return (fragment / SPLITS * SPLITS + sender) * FRAGMENT_BYTES; }
 
-INLINE void add_up_and_store(const Problem& problem, const Ring& ring, int warp, int p, int q, const float* sums) {
+// The warp keeps `count` fragments, of which the first is its `lead`-th.
+INLINE void add_up_and_store(const Problem& problem, const Ring& ring, int warp, int lead, int count, const Destination& to, const float* sums) {
     const u32 rank = blockIdx.x / TILES, first = warp * FRAGMENTS, delivered = ring.spare_barrier(0);
     const u32 inbox = (CLUSTER_DRAINS ? BARRIER_BYTES : ring.epilogue_offset()) + threadIdx.x % 32 * sizeof(float4);
 
@@ -27,7 +28,6 @@ INLINE void add_up_and_store(const Problem& problem, const Ring& ring, int warp,
 
     // Add up the ones that this warp kept.
     constexpr int MOST = (FRAGMENTS + SPLITS - 1) / SPLITS;
-    const int lead = (rank + SPLITS - first % SPLITS) % SPLITS, count = (FRAGMENTS - lead + SPLITS - 1) / SPLITS;
     if (count == 0) return;
     float totals[4 * MOST] = {};
     barrier_wait(delivered, 0);
@@ -40,7 +40,7 @@ INLINE void add_up_and_store(const Problem& problem, const Ring& ring, int warp,
             totals[4 * i] += part.x, totals[4 * i + 1] += part.y, totals[4 * i + 2] += part.z, totals[4 * i + 3] += part.w;
         }
     }
-    store_fragments<MOST, 8 * SPLITS>(problem, p, q + 8 * lead, totals, count);
+    store_fragments<MOST, 8 * SPLITS>(problem, to, totals, count);
 }
 
 extern "C" __global__ void __launch_bounds__(WARPS * 32, RESIDENTS)
@@ -54,9 +54,16 @@ flopwatch_gemm_split(const Schedule schedule, const __grid_constant__ Problem pr
     const int p = corner.x, q = corner.y;
     const Ring ring(schedule.stages);
     const int owned = (TILE_FRAGMENTS - part + SPLITS - 1) / SPLITS, incoming = owned * (SPLITS - 1) * FRAGMENT_BYTES;
-    multiply_one_tile<(SPLITS * TILES > 1)>(schedule, x_map, y_map, p, q, part, incoming, [&](float* sums) {
-        if (SPLITS == 1) store_fragments<FRAGMENTS>(problem, p + warp * 16, q, sums);
+    multiply_one_tile<(SPLITS * TILES > 1)>(schedule, x_map, y_map, p, q, part, incoming, [&](auto multiply_into) {
+        // Work out the addresses while the first step is on its way. float32 has no registers to spare.
+        const int lead = (part + SPLITS - u32(warp) * FRAGMENTS % SPLITS) % SPLITS, count = (FRAGMENTS - lead + SPLITS - 1) / SPLITS;
+        Destination to(problem, p + warp * 16, q + 8 * lead, count * 8 * SPLITS);
+        if (ELEMENT != FLOAT32) to.pin();
+
+        float sums[SUMS];
+        multiply_into(sums);
+        if (SPLITS == 1) store_fragments<FRAGMENTS>(problem, to, sums);
         if (CLUSTER_DRAINS) cluster_wait();
-        if (SPLITS > 1) add_up_and_store(problem, ring, warp, p + warp * 16, q, sums);
+        if (SPLITS > 1) add_up_and_store(problem, ring, warp, lead, count, to, sums);
     });
 }

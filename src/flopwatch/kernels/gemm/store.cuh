@@ -29,22 +29,41 @@ INLINE void recompute(const Problem& problem, int first_p, int first_q, int frag
     }
 }
 
-// A whole warp stores `count` fragments, at most MOST, whose corners are (p, q + APART i). It returns
-// whether this lane's values were all finite.
-template <int MOST, int APART = 8>
-INLINE bool write_fragments(const Problem& problem, int p, int q, float* sums, int count = MOST) {
-    scale_and_bias_fragments<MOST, APART>(problem, p, q, sums);
-    constexpr bool QUADS = D_WIDE && ELEMENT != FLOAT32;
-    const int g = threadIdx.x % 32 / 4, t = threadIdx.x % 4;
-    if (!QUADS) p += g, q += 2 * t;
-    else if (D_ALONG_P) p += t % 2 * 8 + t / 2 * 4, q += g;
-    else p += t % 2 * 8 + g, q += t / 2 * 4;
+// Where a lane stores its share of a warp's fragments, which span `width` columns from (p, q).
+struct Destination {
+    int p, q;
+    Result* first;
+    i64 down, across;
+    int upper, lower;  // the columns within D, for the lane's two rows
 
-    const i64 down = D_WIDE && D_ALONG_P ? 1 : problem.d_stride_p;
-    const i64 across = D_WIDE && !D_ALONG_P ? 1 : problem.d_stride_q;
-    Result* to = problem.d + p * down + q * across;
-    const int columns = min(problem.q - q, count * APART);
-    [[maybe_unused]] const int upper = p < problem.p ? columns : 0, lower = p + 8 < problem.p ? columns : 0;
+    INLINE Destination(const Problem& problem, int p, int q, int width) : p(p), q(q) {
+        constexpr bool QUADS = D_WIDE && ELEMENT != FLOAT32;
+        const int g = threadIdx.x % 32 / 4, t = threadIdx.x % 4;
+        if (!QUADS) p += g, q += 2 * t;
+        else if (D_ALONG_P) p += t % 2 * 8 + t / 2 * 4, q += g;
+        else p += t % 2 * 8 + g, q += t / 2 * 4;
+
+        down = D_WIDE && D_ALONG_P ? 1 : problem.d_stride_p;
+        across = D_WIDE && !D_ALONG_P ? 1 : problem.d_stride_q;
+        first = problem.d + p * down + q * across;
+        const int columns = min(problem.q - q, width);
+        upper = p < problem.p ? columns : 0, lower = p + 8 < problem.p ? columns : 0;
+    }
+
+    // Keeps the compiler from putting off the arithmetic until the stores.
+    INLINE void pin() {
+        asm volatile("" : "+l"(first), "+r"(upper)::"memory");
+        if (!D_WIDE) asm volatile("" : "+r"(lower));
+        __builtin_assume(__isGlobal(first));
+    }
+};
+
+// A whole warp stores at most MOST fragments, APART columns from each other. It returns whether this
+// lane's values were all finite.
+template <int MOST, int APART = 8>
+INLINE bool write_fragments(const Problem& problem, const Destination& destination, float* sums) {
+    scale_and_bias_fragments<MOST, APART>(problem, destination.p, destination.q, sums);
+    [[maybe_unused]] auto [p, q, to, down, across, upper, lower] = destination;
     float probe = 0;  // stays zero unless an infinity or a NaN meets a zero factor
 
 #pragma unroll
@@ -71,7 +90,12 @@ INLINE bool write_fragments(const Problem& problem, int p, int q, float* sums, i
 
 // The same, and float32 results that are not finite are recomputed.
 template <int MOST, int APART = 8>
-INLINE void store_fragments(const Problem& problem, int p, int q, float* sums, int count = MOST) {
-    const bool finite = write_fragments<MOST, APART>(problem, p, q, sums, count);
-    if (ELEMENT == FLOAT32 && !finite) recompute(problem, p + threadIdx.x % 32 / 4, q + threadIdx.x % 4 * 2, count, APART);
+INLINE void store_fragments(const Problem& problem, const Destination& to, float* sums, int count = MOST) {
+    const bool finite = write_fragments<MOST, APART>(problem, to, sums);
+    if (ELEMENT == FLOAT32 && !finite) recompute(problem, to.p + threadIdx.x % 32 / 4, to.q + threadIdx.x % 4 * 2, count, APART);
+}
+
+template <int COUNT>
+INLINE void store_fragments(const Problem& problem, int p, int q, float* sums) {
+    store_fragments<COUNT>(problem, Destination(problem, p, q, 8 * COUNT), sums);
 }

@@ -18,6 +18,8 @@ _MOST_STAGES = 32
 # The ring of a block with one tile: the card's bytes in flight, and its stages. Fitted on an H100
 # and an H200.
 _FRESH_IN_FLIGHT, _LOADED_IN_FLIGHT = 6 * 2**20, 18 * 2**20
+_PREFETCHED = 3.5 * 2**20  # more delays the kernel before
+_LONG_STREAM = 24 * 2**20
 _SHORTEST_RING, _LONGEST_RING = 5, 14
 _SLAB_ROWS = 64
 _LONGEST_GRID = 2**16 - 1  # along its second and third axes
@@ -51,8 +53,12 @@ class HopperKernel(Kernel):
 
     @property
     def x_promotion(self) -> int:
-        """The bytes that L2 fetches at once for X. Only skinny FP8 products gain from two lines."""
-        return 2 * LINE if self.product.dtype == FLOAT8 and self.product.y.rows <= 128 else LINE
+        """The bytes that L2 fetches at once for X. Two lines pay only in some skinny products."""
+        product = self.product
+        if product.dtype == FLOAT8:
+            return 2 * LINE if product.y.rows <= 128 else LINE
+        long = product.x.rows * product.k * product.itemsize >= _LONG_STREAM
+        return 2 * LINE if long and product.y.rows <= 48 else LINE
 
     @property
     def packed_y(self) -> tuple[int, int]:
@@ -215,6 +221,13 @@ class HopperKernel(Kernel):
         return min(max(enough, _SHORTEST_RING), _LONGEST_RING, self.most_stages)
 
     @property
+    def prefetched(self) -> int:
+        """The steps of X that a block prefetches, if it starts while the call before it ends."""
+        if self.packs_x or self.packs_y:
+            return 0
+        return int(_PREFETCHED // (self.product.x.rows * LINE * self.variant.splits))
+
+    @property
     def shared_bytes(self) -> int:
         ring = self.stages * self.stage_bytes
         return BARRIER_BYTES + max(ring + self.epilogue_bytes, self.inbox_bytes)
@@ -234,6 +247,7 @@ class HopperKernel(Kernel):
         sums = self.wgmma_q // 2
         return macros | {
             "PAIR": f"SHARE_{variant.pair.upper()}" if variant.pair else "UNPAIRED",
+            "ONE_TILE": int(variant.single_tile),
             "Y_WHOLE": int(variant.whole),
             "Y_SLAB_LINE": self.y_slab_line,
             "PIPELINED": int(self.pipelined),
