@@ -39,8 +39,8 @@ def _options(
       flopwatch compare old.json new.json       did it get slower?
       flopwatch COMMAND --help                  a command's options and examples
 
-    The exit status is 0 when done; 1 if a case failed, or compare, gate or fleet found what it
-    looks for; and 2 for bad input, a failure to write, or if nothing could run.
+    The exit status is 0 when done; 1 for a wrong answer, a faulty device or a slowdown; and 2 for
+    bad input, a failure to write, or if nothing could run.
     """
     import logging
 

@@ -101,7 +101,8 @@ def run(
     ),
     strict: bool = switch(
         "--strict",
-        "Exit with 1 if a card is out of line, sags, is slowed by heat or has a degraded link.",
+        "Exit with 1 if a card is slower than known ones, slows down under load or heat, or has a "
+        "degraded link.",
         _ACCEPTING,
     ),
     out: str | None = options.RESULTS,
@@ -109,7 +110,7 @@ def run(
     details: bool = options.DETAILS,
     plots: Path | None = options.PLOTS,
 ) -> None:
-    """Race our kernels and this machine's libraries, or run your own benchmarks.
+    """Run the check-up, some workloads, or your own benchmarks.
 
     Every answer is checked, before and after the timing.
 
