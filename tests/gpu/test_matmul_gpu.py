@@ -207,7 +207,9 @@ def test_runs_on_the_current_stream_and_in_a_graph(k, dtype, path):
 
 
 @pytest.mark.parametrize("dtype", ["float16", "float32"])
-@pytest.mark.parametrize(("m", "n"), [(8, 1024), (100, 1024), (77, 1001), (4096, 128), (2048, 2048)])
+@pytest.mark.parametrize(
+    ("m", "n"), [(8, 1024), (100, 1024), (77, 1001), (4096, 128), (2048, 2048)]
+)
 def test_each_call_in_a_graph_waits_for_the_one_before(m, n, dtype):
     """They overlap and share scratch, and each reads the last result and overwrites its input."""
     start, weight = matrix(m, n, dtype), matrix(n, n, dtype) / n**0.5

@@ -245,3 +245,19 @@ def test_a_failed_result_shows_no_time_whatever_its_file_says(tmp_path):
     row = {"name": "f", "status": "failed", "seconds": 1e-3, "wall_seconds": 1e-3}
     (tmp_path / "r.json").write_text(json.dumps({"format": 1, "results": [row]}))
     assert " ms" not in repr(flopwatch.load(tmp_path / "r.json"))
+
+
+@pytest.mark.parametrize("order", [sorted, lambda items: [*items][::-1]])
+def test_added_fields_survive_another_json_writer(tmp_path, order):
+    added = {"kind": "function", "basis": "busy", "baseline": "b", "busy_seconds": 1.0}
+    added |= {"peak_memory": 12, "slowest_rank": {"rank": 1, "host": "a", "lag": 0.0}}
+    path = Run([Result(name="f", seconds=2.0, **added)]).save(tmp_path / "run.json")
+    content = json.loads(path.read_text())
+    row = content["results"][0] | {"busy_seconds": 1, "peak_memory": 12.0}
+    row["slowest_rank"]["lag"] = 0
+    content["results"] = [dict(order(row.items()))]
+    path.write_text(json.dumps(content))
+    (result,) = flopwatch.load(path)
+    assert {name: getattr(result, name) for name in added} == added
+    assert type(result.peak_memory) is int
+    assert not result.extra

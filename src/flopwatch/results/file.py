@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from flopwatch.collector import collector_paused
-from flopwatch.errors import InputError
+from flopwatch.errors import InputError, is_finite
 from flopwatch.results.explanation import Explanation, from_record, to_record
 from flopwatch.results.foreign import translate
 from flopwatch.results.kinds import KINDS
@@ -22,9 +22,9 @@ _ADDED: dict[str, Callable[[Any], bool]] = {
     "kind": lambda value: value in KINDS,
     "basis": lambda value: value in (None, "span", "busy", "elapsed"),
     "pairs": lambda value: value is None or (type(value) is list and {*map(type, value)} == {str}),
-    "busy_seconds": lambda value: value is None or (type(value) is float and 0 < value < math.inf),
+    "busy_seconds": lambda value: value is None or (_is_number(value) and value > 0),
     "baseline": lambda value: isinstance(value, str | None),
-    "peak_memory": lambda value: value is None or (type(value) is int and 0 <= value < 2**63),
+    "peak_memory": lambda value: value is None or (_is_whole(value) and 0 <= value < 2**63),
     "slowest_rank": lambda value: value is None or _is_rank(value),
 }
 """The fields that version 0.1 lacked, and what each can hold. Where a user's `extra` has taken
@@ -32,9 +32,19 @@ such a key, ours is stored with the prefix `flopwatch_`."""
 _FIRST_FIELDS = tuple(name for name in _STORED if name not in _ADDED)
 
 
+def _is_number(value: Any) -> bool:
+    """Other JSON writers may save 12 as 12.0, or 1.0 as 1."""
+    return type(value) in (int, float) and is_finite(value)
+
+
+def _is_whole(value: Any) -> bool:
+    return _is_number(value) and value == int(value)
+
+
 def _is_rank(value: Any) -> bool:
-    types = {key: type(each) for key, each in value.items()} if type(value) is dict else {}
-    return types.items() >= {"rank": int, "host": str, "lag": float}.items()
+    known = value if type(value) is dict else {}
+    rank, host, lag = (known.get(key) for key in ("rank", "host", "lag"))
+    return _is_whole(rank) and type(host) is str and _is_number(lag)
 
 
 def plain(value: Any) -> Any:
@@ -124,9 +134,10 @@ def _pop_added(row: dict[str, Any], name: str) -> Any:
         return None
     if key == name and "timeline" in row:  # version 0.1's last field, which extra keys follow
         keys = list(row)
-        if keys.index(name) > keys.index("timeline"):
+        if keys.index("name") < keys.index("timeline") < keys.index(name):  # unless reordered
             return None
-    return row.pop(key)
+    value = row.pop(key)
+    return int(value) if name == "peak_memory" and value is not None else value
 
 
 def _result(row: dict[str, Any], index: int) -> Result:
