@@ -10,10 +10,7 @@ constexpr int WARPS = COMPUTE_WARPS + (REGISTERS ? 4 : 1);  // only a whole warp
 
 // The steps that are requested before the block has synchronized, which starts the product 0.2 us sooner.
 // A pair must first see each other's barriers.
-#ifndef FIRST
-#define FIRST (ELEMENT == FLOAT32 ? 1 : 3)
-#endif
-constexpr int FIRST_STEPS = PAIR ? 0 : FIRST;
+constexpr int FIRST_STEPS = PAIR ? 0 : ELEMENT == FLOAT32 ? 1 : 3;
 
 // Each computing warp calls `finish` with a function that multiplies into its sums. If CLUSTERED, every
 // block of the cluster has by then set up its first spare barrier, to wait for its `incoming` bytes.

@@ -5,7 +5,7 @@
 // `high` is the value rounded to TF32. Tensor cores ignore the bits of `low` that TF32 lacks.
 // An infinity or a NaN leaves a NaN in `low`, and so in the result; see `plain_result`.
 INLINE void split(u32 value, u32& high, u32& low) {
-#if __CUDA_ARCH__ >= 900 && !OLD_SPLIT
+#if __CUDA_ARCH__ >= 900
     asm("cvt.rn.tf32.f32 %0, %1;" : "=r"(high) : "f"(__uint_as_float(value)));
 #else
     high = (value + 0x1000) & 0xffffe000;
