@@ -40,6 +40,13 @@ def test_the_verdict_says_when_the_callers_wait_ranks_the_other_way(wait, said):
     assert said == run.verdict.endswith("waits longer for a: 4.00 ms, against 2.00 ms for b.")
 
 
+@pytest.mark.parametrize("seconds", [1e-3, 1.04e-3])
+@pytest.mark.parametrize(("wait", "said"), [(14e-3, True), (4e-3, False)])
+def test_a_tie_or_a_narrow_win_says_who_makes_the_caller_wait_much_longer(seconds, wait, said):
+    run = Run([timed("a", 1e-3, wall_seconds=3e-3), timed("b", seconds, wall_seconds=wait)])
+    assert said == run.verdict.endswith("much longer for b: 14.0 ms, against 3.00 ms.")
+
+
 @pytest.mark.parametrize("own", ["6-31G", "busy", 5, [1]])
 def test_a_users_own_keys_of_these_names_survive(tmp_path, own):
     extra, path = {"basis": own, "busy_seconds": own}, tmp_path / "r.json"

@@ -1,6 +1,5 @@
 """Decides who won a race, and which result is a device's best."""
 
-import math
 from collections.abc import Sequence
 from statistics import median
 from typing import Any
@@ -16,7 +15,7 @@ MARGIN = 1.01
 """A winner's whole interval lies beyond this ratio."""
 TOO_WIDE = 1.2
 """A tie says little if its interval's ends are further apart than this."""
-_CLEARLY_LONGER = 1.1
+_CLEARLY_LONGER, _MUCH_LONGER = 1.1, 1.5
 WORK_NOT_DONE = {"unwaited", "cached", "changed-arguments"}
 
 
@@ -89,25 +88,30 @@ def judge_race(results: Sequence[Result], labels: Sequence[str]) -> Verdict:
         figures += f", but by different timers ({' and '.join(sorted(timers))})"
     elif len(bases := {result.basis for _, result in finishers} - {None}) > 1:
         figures += f", but on different bases ({' and '.join(sorted(map(str, bases)))})"
+    runner_up = second, dict(finishers)[second]
     if low > MARGIN:
         text = f"{leader[0]} is faster than {second}, by a ratio of {ratio:.3f} {figures}."
-        text += _reservations(leader, (second, dict(finishers)[second]))
+        text += _callers_wait(leader, runner_up, ratio)
+        if codes := [each.code for each in leader[1].warnings if each.code in WORK_NOT_DONE]:
+            text += f" {leader[0]} has the warning {codes[0]}, so this may mean nothing."
         return _verdict(text, leader[0], ratio, (low, high))
     tie = "It is a tie" if high / low < TOO_WIDE else "It is a tie, but too noisy to say much"
     text = f"{tie}: {second} takes {ratio:.3f} times as long as {leader[0]} {figures}."
+    text += _callers_wait(leader, runner_up, ratio)
     return _verdict(text, None, ratio, (low, high))
 
 
-def _reservations(winner: tuple[str, Result], runner_up: tuple[str, Result]) -> str:
-    """Sentences on why the winner's time may not be what matters."""
-    (name, own), (rival, theirs), text = winner, runner_up, ""
-    waits = own.wall_seconds or 0, theirs.wall_seconds or math.inf
-    if own.timer in GPU_TIMERS and waits[0] > _CLEARLY_LONGER * waits[1]:
-        longer, shorter = map(duration, waits)
-        text = f" But the caller waits longer for {name}: {longer}, against {shorter} for {rival}."
-    if codes := [each.code for each in own.warnings if each.code in WORK_NOT_DONE]:
-        text += f" {name} has the warning {codes[0]}, so this may mean nothing."
-    return text
+def _callers_wait(leader: tuple[str, Result], runner_up: tuple[str, Result], ratio: float) -> str:
+    """A sentence on the caller's wait, if it tells another story than the GPU's `ratio`."""
+    (name, own), (rival, theirs) = leader, runner_up
+    if own.timer not in GPU_TIMERS or not (own.wall_seconds and theirs.wall_seconds):
+        return ""
+    wait, other = duration(own.wall_seconds), duration(theirs.wall_seconds)
+    if own.wall_seconds > _CLEARLY_LONGER * theirs.wall_seconds:
+        return f" But the caller waits longer for {name}: {wait}, against {other} for {rival}."
+    if theirs.wall_seconds > _MUCH_LONGER * ratio * own.wall_seconds:
+        return f" The caller waits much longer for {rival}: {other}, against {wait}."
+    return ""
 
 
 def judge_run(results: Sequence[Result]) -> Verdict | None:
