@@ -169,6 +169,7 @@ flopwatch_gemm_direct(const __grid_constant__ Problem problem) {
     // Multiply this warp's chunks.
     float sums[SUMS] = {}, partial[SUMS] = {};
     Reader reader(problem, p, warp * DEPTH * CHUNK + t * PIECE);
+    if (warp == WARPS - 1) prefetch_scales_and_bias(problem, p + lane % TILE_P, lane);
     wait_for_last_kernel();
 #pragma unroll 1
     while (true) {

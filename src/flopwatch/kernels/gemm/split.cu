@@ -59,6 +59,7 @@ flopwatch_gemm_split(const Schedule schedule, const __grid_constant__ Problem pr
         const int lead = (part + SPLITS - u32(warp) * FRAGMENTS % SPLITS) % SPLITS, count = (FRAGMENTS - lead + SPLITS - 1) / SPLITS;
         Destination to(problem, p + warp * 16, q + 8 * lead, count * 8 * SPLITS);
         if (ELEMENT != FLOAT32) to.pin();
+        if (threadIdx.x * 8 < max(TILE_P, TILE_Q)) prefetch_scales_and_bias(problem, p + min(threadIdx.x * 8, TILE_P - 1), q + min(threadIdx.x * 8, TILE_Q - 1));
 
         float sums[SUMS];
         multiply_into(sums);

@@ -18,7 +18,7 @@ _MOST_STAGES = 32
 # The ring of a block with one tile: the card's bytes in flight, and its stages. Fitted on an H100
 # and an H200.
 _FRESH_IN_FLIGHT, _LOADED_IN_FLIGHT = 6 * 2**20, 18 * 2**20
-_PREFETCHED = 3.5 * 2**20  # more delays the kernel before
+_PREFETCHED_BYTES, _MOST_PREFETCHED = 3.5 * 2**20, 4  # more delays the loads that are needed first
 _LONG_STREAM = 24 * 2**20
 _SHORTEST_RING, _LONGEST_RING = 5, 14
 _SLAB_ROWS = 64
@@ -225,7 +225,8 @@ class HopperKernel(Kernel):
         """The steps of X that a block prefetches, if it starts while the call before it ends."""
         if self.packs_x or self.packs_y:
             return 0
-        return int(_PREFETCHED // (self.product.x.rows * LINE * self.variant.splits))
+        step = self.product.x.rows * LINE * self.variant.splits
+        return min(int(_PREFETCHED_BYTES // step), _MOST_PREFETCHED)
 
     @property
     def shared_bytes(self) -> int:
