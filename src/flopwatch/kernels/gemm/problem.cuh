@@ -149,14 +149,7 @@ INLINE float scale_and_bias(const Problem& problem, int p, int q, float sum) {
 
 // Requests what that will read, so that the epilogue does not wait for memory.
 INLINE void prefetch_scales_and_bias(const Problem& problem, int p, int q) {
-#ifndef LEVEL
-#define LEVEL 2
-#endif
-    [[maybe_unused]] const auto prefetch = [](const void* address) {
-        if (LEVEL == 2) asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
-        if (LEVEL == 1) asm volatile("prefetch.global.L1 [%0];" ::"l"(address));
-    };
-    if (LEVEL == 1) wait_for_last_kernel();
+    [[maybe_unused]] const auto prefetch = [](const void* address) { asm volatile("prefetch.global.L2 [%0];" ::"l"(address)); };
     p = min(p, problem.p - 1), q = min(q, problem.q - 1);
     if (ELEMENT == FLOAT8) prefetch(problem.x_scale + p * problem.x_scale_stride), prefetch(problem.y_scale + q * problem.y_scale_stride);
     if (BIAS) prefetch(problem.bias + (BIAS == BIAS_ALONG_P ? p : q));
