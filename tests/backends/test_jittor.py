@@ -44,8 +44,8 @@ def pending(value):
     return value.location() == "none"
 case = {"kernel": "add", "dtype": "float32"}
 assert pending(a + a)
-assert not pending(gemm.BENCHMARK.build("jittor", case, CPU).function(a, a, a))
-assert not pending(memory.BENCHMARK.build("jittor", case, CPU).function(a, a, a))
+assert not pending(gemm.WORKLOAD.build("jittor", case, CPU).function(a, a, a))
+assert not pending(memory.WORKLOAD.build("jittor", case, CPU).function(a, a, a))
 assert not pending(mlp._jittor_layer(jittor.lib, a, a, a, False))
 """
     done = subprocess.run([python, "-c", script], capture_output=True, text=True)

@@ -262,7 +262,7 @@ def test_a_test_with_too_few_steps_is_not_said_to_have_kept_its_rate():
         ([50, 99, 99], 99, 1e11, "warning"),
         ([70, 70, 70], 99, 1e11, "FAIL"),
         ([99, 99, 99], 60, 1e11, "FAIL"),
-        ([99, 99, 99], 60, 4e8, "pass"),
+        ([99, 99, 99], 60, 4e10, "pass"),
     ],
 )
 def test_one_slow_mode_or_a_small_memory_test_fails_no_card(
@@ -272,7 +272,7 @@ def test_one_slow_mode_or_a_small_memory_test_fails_no_card(
     result = functools.partial(Result, name="burn", backend="torch")
     results = [result(params={"dtype": n}, rate=r, flops=1) for n, r in enumerate(products, 1)]
     results.append(result(params={"test": "memory"}, rate=memory, bytes=size))
-    assert _against_known(results, "Card").outcome == outcome
+    assert _against_known(results, "Card", 85e9).outcome == outcome
 
 
 def test_eight_hours_take_no_more_room_than_a_minute():

@@ -40,7 +40,7 @@ def test_a_flipped_low_bit_is_named(wrong_calls):
         answer.view(torch.int16)[1003, 77] ^= int(next(calls) in wrong_calls)
         return answer
 
-    library = gemm.BENCHMARK.build("torch", case, GPU).library
+    library = gemm.WORKLOAD.build("torch", case, GPU).library
     operator = Operator.of(library, multiply, returns_answer=True)
     found, _ = ProductTest(case, "", operator, factory, GpuBits(factory)).run(0)
     ((_, words),) = found.faults

@@ -23,7 +23,7 @@ def test_a_pinned_worker_that_sees_one_card_measures_it(monkeypatch):
     job = functools.partial(
         WorkloadJob,
         catalog=all_workloads,
-        benchmark="gemm",
+        workload="gemm",
         case={"m": 512, "n": 512, "k": 512, "op": "NN", "dtype": "float32"},
         names=("flopwatch",),
         settings=Settings(),

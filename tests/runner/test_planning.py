@@ -49,13 +49,13 @@ def test_the_flags_are_aliases(name, axes, aliases):
 
 def test_an_axis_without_a_flag_can_be_chosen_too():
     assert [job.case["key_bits"] for job in plan("aes", "key_bits=256")] == [256]
-    assert [(job.benchmark, job.case["mode"]) for job in plan("", "mode=eager")] == [
+    assert [(job.workload, job.case["mode"]) for job in plan("", "mode=eager")] == [
         ("mlp", "eager")
     ]
 
 
 def test_an_axis_is_ignored_by_the_workloads_that_cannot_vary_it():
-    dtypes = {job.benchmark: job.case["dtype"] for job in plan("gemm mlp", dtype="float64")}
+    dtypes = {job.workload: job.case["dtype"] for job in plan("gemm mlp", dtype="float64")}
     assert dtypes == {"gemm": "float64", "mlp": "float32"}
 
 
@@ -84,7 +84,7 @@ def test_mistakes_are_named(name, axes, aliases, message):
 def test_an_axis_applies_only_where_it_says(monkeypatch):
     cards = [Gpu(index, "Scripted", "", (9, 0), 1, 1, 1, 1.0, 1.0) for index in range(3)]
     monkeypatch.setattr(transfer, "find_gpus", lambda: (cards, None))
-    assert cases(transfer.BENCHMARK, Device.cuda(1), memory="pinned", size=8) == [
+    assert cases(transfer.WORKLOAD, Device.cuda(1), memory="pinned", size=8) == [
         {"direction": "host to device", "memory": "pinned", "size": 8},
         {"direction": "device to host", "memory": "pinned", "size": 8},
         {"direction": "device to device", "peer": "cuda:0", "size": 8},
@@ -111,7 +111,7 @@ def test_a_plain_list_takes_each_of_its_own_values(values):
 
 def test_an_axis_cannot_hide_a_name_that_functions_are_given():
     with pytest.raises(InputError, match="'seed' is reserved"):
-        dataclasses.replace(transfer.BENCHMARK, axes={"seed": [1]})
+        dataclasses.replace(transfer.WORKLOAD, axes={"seed": [1]})
 
 
 def test_a_function_cannot_take_its_rivals_threads_while_its_time_is_predicted(cli, tmp_path):

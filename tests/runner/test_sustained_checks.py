@@ -41,11 +41,11 @@ def test_a_fault_under_load_fails_only_its_own_result(monkeypatch):
 
     functions = {"nan": nan, "idle": idle, "unsteady": unsteady, "right": np.matmul}
     built = {name: Implementation("numpy", lambda f=f: f) for name, f in functions.items()}
-    benchmark = dataclasses.replace(gemm.BENCHMARK, implementations=built)
+    workload = dataclasses.replace(gemm.WORKLOAD, implementations=built)
     results = {name: Result(name="gemm", backend=name) for name in functions}
-    (case,) = cases(benchmark, shape=64)
+    (case,) = cases(workload, shape=64)
     settings = Settings(budget=Budget(0.005), sustain=0.3)
-    run_pipeline(ArrayHarness(benchmark, case, CPU, results, settings, Heartbeat()), POLICY)
+    run_pipeline(ArrayHarness(workload, case, CPU, results, settings, Heartbeat()), POLICY)
     for name in ("nan", "idle"):
         assert "of sustained load, wrong answer" in results[name].reason
         assert (results[name].rate, results[name].sustained) == (None, None)

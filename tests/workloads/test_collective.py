@@ -16,7 +16,7 @@ from flopwatch.runner import planning
 from flopwatch.runner.array_harness import Settings
 from flopwatch.runner.axes import call_by_name
 from flopwatch.workloads import all_workloads
-from flopwatch.workloads.collective import BENCHMARK
+from flopwatch.workloads.collective import WORKLOAD
 
 pytest.importorskip("torch")
 BRIEF = ["run", "collective", "--device", "cpu", "--budget", "0.02", "--out", "r.json"]
@@ -114,14 +114,14 @@ def test_it_is_in_the_check_up_only_with_several_gpus(monkeypatch, devices, grou
     catalog = {name: all_workloads()[name] for name in ("collective", "pow")}
     options = {"backends": None, "axes": {}, "settings": Settings(), "tell": print}
     jobs = planning.plan_jobs(lambda: catalog, [], devices=devices, **options)
-    own = [job for job in jobs if job.benchmark == "collective"]
+    own = [job for job in jobs if job.workload == "collective"]
     assert [*{(job.device, job.case["gpus"], job.case["ranks"]) for job in own}] == groups
     assert all(job.needs_every_gpu for job in own)
 
 
 def test_the_rate_counts_the_bytes_that_are_really_sent():
-    (case,) = cases(BENCHMARK, operation="all-gather", size=1000, ranks=3)
-    (given,), (out,) = call_by_name(BENCHMARK.arrays, case)
+    (case,) = cases(WORKLOAD, operation="all-gather", size=1000, ranks=3)
+    (given,), (out,) = call_by_name(WORKLOAD.arrays, case)
     assert (given.nbytes, out.nbytes) == (320, 960)
-    assert call_by_name(BENCHMARK.work, case).amount == (640, "B/s")
-    assert call_by_name(BENCHMARK.work, case | {"ranks": 1}).amount is None
+    assert call_by_name(WORKLOAD.work, case).amount == (640, "B/s")
+    assert call_by_name(WORKLOAD.work, case | {"ranks": 1}).amount is None

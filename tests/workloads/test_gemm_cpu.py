@@ -14,7 +14,7 @@ QUICK = ("run", "gemm", "--device", "cpu", "--budget", 0.005, "--out", "r.json")
 
 
 def test_it_races_by_default_with_the_threads_asked_for(cli, tmp_path):
-    assert gemm.BENCHMARK.implementations["flopwatch"].is_default({}, CPU)
+    assert gemm.WORKLOAD.implementations["flopwatch"].is_default({}, CPU)
     line = ("--shapes", "33x70x129:NT", "--backend", "flopwatch", "--threads", 1)
     assert cli(*QUICK, *line).returncode == 0
     ours = flopwatch.load(tmp_path / "r.json").results[0]

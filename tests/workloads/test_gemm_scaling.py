@@ -10,14 +10,14 @@ from flopwatch.checking.arrays import ArrayFactory
 from flopwatch.devices.device import Device
 from flopwatch.results.cases import is_gemm
 from flopwatch.runner.axes import Choice, call_by_name
-from flopwatch.workloads.gemm import BENCHMARK
+from flopwatch.workloads.gemm import WORKLOAD
 
 CPU = Device("cpu")
 
 
 def cases(**given):
     chosen = {"shape": "24x40x64:NT", "dtype": "float16,float8"} | given
-    return BENCHMARK.cases(CPU, {name: Choice(text, "--axis") for name, text in chosen.items()})
+    return WORKLOAD.cases(CPU, {name: Choice(text, "--axis") for name, text in chosen.items()})
 
 
 def test_only_float8_has_it_and_one_scale_sets_no_param():
@@ -38,9 +38,9 @@ def test_each_scaling_has_its_own_columns():
 
 def test_the_check_needs_both_scales():
     case, factory = cases()[-1], ArrayFactory(CPU)
-    data = factory.allocate(call_by_name(BENCHMARK.arrays, case))
-    BENCHMARK.fill(data, factory, 1)
-    check = call_by_name(BENCHMARK.checker, case, data=data, factory=factory)
+    data = factory.allocate(call_by_name(WORKLOAD.arrays, case))
+    WORKLOAD.fill(data, factory, 1)
+    check = call_by_name(WORKLOAD.checker, case, data=data, factory=factory)
     a, b, rows, columns = (factory.widen(*each) for each in data.inputs)
 
     def passes(answer):

@@ -19,7 +19,7 @@ from flopwatch.kernels import copy
 from flopwatch.kernels.stream import INPUTS, host
 from flopwatch.runner.ceilings import clear_leader
 from flopwatch.workloads import memory
-from flopwatch.workloads.memory import BENCHMARK
+from flopwatch.workloads.memory import WORKLOAD
 
 FACTORY = ArrayFactory(CPU)
 SOURCE = np.random.default_rng(0).integers(1, 256, 3_000_200, np.uint8)
@@ -32,11 +32,11 @@ def test_our_kernels_agree_with_numpy(kernel, dtype, plain, monkeypatch):
     monkeypatch.setenv("FLOPWATCH_PLAIN_C", plain)
     for size in (1, 63, 4099, 300_007):
         params = {"kernel": kernel, "size": size, "dtype": dtype}
-        data, judge = filled(BENCHMARK, params)
+        data, judge = filled(WORKLOAD, params)
         out = data.outputs[0]
-        BENCHMARK.build("numpy", params, CPU).bind(data)()
+        WORKLOAD.build("numpy", params, CPU).bind(data)()
         theirs = out.array.copy()
-        ours = BENCHMARK.implementations["flopwatch"]
+        ours = WORKLOAD.implementations["flopwatch"]
         for variant in ours.variants(library=ours.backend, device=CPU, **params):
             FACTORY.poison(out)
             assert judge([out]).fault
@@ -62,7 +62,7 @@ def test_the_probes_choice_holds_only_beyond_the_cache(monkeypatch, tmp_path):
 
 
 def test_one_wrong_element_fails():
-    data, judge = filled(BENCHMARK, {"kernel": "copy", "size": 400_000, "dtype": "float32"})
+    data, judge = filled(WORKLOAD, {"kernel": "copy", "size": 400_000, "dtype": "float32"})
     answer = data.inputs[0].array.copy()
     answer[399_999] += 1e-3
     assert "element 399999" in judge([Buffer(answer, "float32")]).fault

@@ -4,7 +4,7 @@ from support import cases
 
 from flopwatch import InputError
 from flopwatch.report.tables.gemm import Shape
-from flopwatch.workloads.gemm import BENCHMARK
+from flopwatch.workloads.gemm import WORKLOAD
 from flopwatch.workloads.shapes import SETS, parse_shapes
 
 WANTED = [(64, 2048, 1760, "NT"), (35, 8457, 512, "NN")]
@@ -114,7 +114,7 @@ def test_a_column_of_dtypes_holds_unless_others_are_given(tmp_path):
     path.write_text("m,n,k,dtype\n1,2,3,FP16\n1,2,3,torch.bfloat16\n4,5,6,\n4,5,6,float32\n")
 
     def found(**axes):
-        return [(case["m"], case["dtype"]) for case in cases(BENCHMARK, shape=path, **axes)]
+        return [(case["m"], case["dtype"]) for case in cases(WORKLOAD, shape=path, **axes)]
 
     assert found() == [(1, "float16"), (1, "bfloat16"), (4, "float32")]
     path.write_text("m,n,k,dtype\n1,2,3,int4\n1,2,3,half\n")

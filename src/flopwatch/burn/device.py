@@ -94,7 +94,8 @@ class DeviceBurn:
         with self._lock:
             records = [*self._records.values()]
             results, checks = [r.result for r in records], [r.check for r in records]
-            others = rate_checks(records, self._card.get("uuid") and self._card.get("name"))
+            model = self._card.get("uuid") and self._card.get("name")
+            others = rate_checks(records, model, self._card.get("memory") or 0)
             products = [record.progress for record in records if record.name != MEMORY]
             elapsed, working = sum(p.elapsed for p in products), sum(p.working for p in products)
         others += self.account.checks() if self.account else [ON_A_CPU]

@@ -84,7 +84,7 @@ class ProductJob(BurnJob):
         refusals = []
         for backend in self.backends:
             try:
-                return backend, gemm.BENCHMARK.build(backend, self.case, self.device)
+                return backend, gemm.WORKLOAD.build(backend, self.case, self.device)
             except UnavailableError as refusal:
                 refusals.append(refusal)
         raise refusals[0]

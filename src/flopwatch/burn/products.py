@@ -34,7 +34,7 @@ class ProductTest:
         self, case: Case, backend: str, operator: Operator, factory: ArrayFactory, bits: Bits
     ) -> None:
         self._case, self._operator, self._factory, self._bits = case, operator, factory, bits
-        self._specs = call_by_name(gemm.BENCHMARK.arrays, case)
+        self._specs = call_by_name(gemm.WORKLOAD.arrays, case)
         self._operand, self._answer = gemm.DTYPES[case["dtype"]]
         self._random = np.random.default_rng()
         self._product_seconds: float | None = None

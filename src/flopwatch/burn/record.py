@@ -30,7 +30,6 @@ _READINGS = ("sm_clock", "memory_clock", "power", "temperature")
 _FEWEST_POINTS, _SHORTEST = 4, 0.5  # and seconds, of one test
 _LEAST_KEPT_ON_A_CPU = 0.4
 _LEAST_OF_KNOWN = 0.75  # as in DCGM
-_LEAST_TIMED_BYTES = 16e9  # a shorter pass shows the launches more than the memory
 _RATE = "sustained rate"
 
 
@@ -129,8 +128,11 @@ def reason_of(check: Check) -> str:
     return f"{check.name}: {check.detail}" + "".join(f"; {first}" for first in check.faults[:1])
 
 
-def rate_checks(records: Sequence[Record], card: str | None) -> list[Check]:
-    """Judge each test's rate against its own best, and against a sound card's of this model."""
+def rate_checks(records: Sequence[Record], card: str | None, memory: float = 0) -> list[Check]:
+    """Judge each test's rate against its own best, and against a sound card's of this model.
+
+    `memory` is the card's size in bytes.
+    """
     timed = sorted((record for record in records if record.is_timed), key=Record.kept)
     if not timed:
         return [Check(_RATE, NOT_CHECKED, "the burn was too short")]
@@ -145,16 +147,19 @@ def rate_checks(records: Sequence[Record], card: str | None) -> list[Check]:
         own = Check(_RATE, NOT_CHECKED, f"the burn was too short for {', '.join(brief)}")
     else:
         own = Check(_RATE, PASSED, f"each test kept {percent(timed[0].kept())} or more of its best")
-    return [own, *([_against_known([r.result for r in timed], card)] if card else [])]
+    return [own, *([_against_known([r.result for r in timed], card, memory)] if card else [])]
 
 
-def _against_known(results: Sequence[Result], card: str) -> Check:
-    """One slow mode fails no card, since another version of cuBLAS may have a slower kernel."""
+def _against_known(results: Sequence[Result], card: str, memory: float) -> Check:
+    """One slow mode fails no card, since another version of cuBLAS may have a slower kernel.
+
+    A pass over less than half of the memory, which it reads and writes, is too short to compare.
+    """
     shares = {
         name_of_test(result): result.rate / known
         for result in results
         if result.rate and (known := known_burn_rate(result, card))
-        if result.flops or (result.bytes or 0) >= _LEAST_TIMED_BYTES
+        if result.flops or (result.bytes or 0) >= memory
     }
     if not shares:
         return Check(KNOWN_RATE, NOT_CHECKED, "there are no known rates to compare with")

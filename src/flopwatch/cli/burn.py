@@ -22,7 +22,7 @@ MEMORY = option(
     "The most memory to test on each device, such as 8G or 50% of what is free. "
     "The default is 93% on a GPU and 25% on a CPU.",
 )
-_TIMEOUT = options.timeout_option(30)
+_TIMEOUT = options.timeout_option(30, "device")
 
 
 @command
@@ -47,7 +47,7 @@ def burn(
     out: str | None = options.RESULTS,
     form: Format = options.FORMAT,
 ) -> None:
-    """Is this machine sound when it is hot? PASS or FAIL.
+    """Stress every device and check its answers: PASS or FAIL.
 
     Every device is loaded at once. Each product is checked bit for bit, the memory is tested, and
     each card's error counters are read. The exit status is 1 if a device fails.

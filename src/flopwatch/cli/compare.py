@@ -16,7 +16,7 @@ def compare(
     *,
     fail_above: str | None = option(
         "PERCENT",
-        "Exit with 1 if a case is slower by more than this beyond doubt, or has begun to fail.",
+        "Exit with 1 if a case is significantly slower than this allows, or has begun to fail.",
     ),
     fail_on: str | None = option(
         "LIST", "inconclusive, missing or both: such cases fail too. It implies --fail-above 5%."

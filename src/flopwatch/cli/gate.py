@@ -25,7 +25,7 @@ def gate(
     *,
     fail_above: str = option(
         "PERCENT",
-        "Exit with 1 if a case is slower by more than this beyond doubt, or has begun to fail.",
+        "Exit with 1 if a case is significantly slower than this allows, or has begun to fail.",
         default="5%",
     ),
     fail_on: str | None = option("LIST", "inconclusive, missing or both: such cases fail too."),

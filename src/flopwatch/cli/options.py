@@ -53,8 +53,8 @@ def seconds_option(text: str, default: float | None = None) -> Any:
     return option("SECONDS", text, MEASURING, callback=_positive, default=default)
 
 
-def timeout_option(default: float) -> Any:
-    return seconds_option("A case that makes no progress for this long has hung.", default)
+def timeout_option(default: float, what: str = "case") -> Any:
+    return seconds_option(f"A {what} that makes no progress for this long has hung.", default)
 
 
 _FORMATS = "table, markdown, csv or html"

@@ -61,7 +61,7 @@ def run(
     ),
     size_range: str | None = option(
         "LOW:HIGH",
-        "Doubling sizes with a warm cache: the staircase from L1 to main memory.",
+        "Doubling sizes with a warm cache, to show each level from L1 to main memory.",
         _CASES,
     ),
     kernel: str | None = option(

@@ -1,4 +1,4 @@
-"""The harness for a benchmark whose arrays we allocate."""
+"""The harness for a workload whose arrays we allocate."""
 
 import contextlib
 import dataclasses
@@ -34,7 +34,7 @@ from flopwatch.timing.timers import timer_for
 
 T = TypeVar("T")
 POLICY = Policy(fail_on_exception=True, fail_changed_inputs=True)
-_SEED_STEP = 1000  # a benchmark adds each input's position to the seed
+_SEED_STEP = 1000  # a workload adds each input's position to the seed
 _CPU_BUDGET, _GPU_BUDGET = 0.5, 0.08
 _CHECKING_MEMORY = 2**30
 _SURELY_QUICK = {"cpu": 2e8, "cuda": 1e12}  # operations that need no prediction
@@ -55,7 +55,7 @@ class ArrayHarness(Harness):
 
     def __init__(
         self,
-        benchmark: Workload,
+        workload: Workload,
         case: Case,
         device: Device,
         results: dict[str, Result],
@@ -63,10 +63,10 @@ class ArrayHarness(Harness):
         heartbeat: Heartbeat,
     ) -> None:
         super().__init__(results, heartbeat)
-        self._benchmark, self._case, self._device = benchmark, case, device
+        self._workload, self._case, self._device = workload, case, device
         self._settings = settings
         self._factory, self._timer = ArrayFactory(device, heartbeat.again), timer_for(device)
-        self._specs, self._work = self._ask(benchmark.arrays), self._ask(benchmark.work)
+        self._specs, self._work = self._ask(workload.arrays), self._ask(workload.work)
         self._bytes = sum(spec.nbytes for part in self._specs for spec in part)
         self._operators: dict[str, Operator] = {}
         self._waits: dict[str, Wait | None] = {}
@@ -85,7 +85,7 @@ class ArrayHarness(Harness):
 
     def _require_memory(self) -> None:
         """Leave room for an implementation's scratch or returned answer, and for the check."""
-        needed = (1 + self._benchmark.spare_memory) * self._bytes
+        needed = (1 + self._workload.spare_memory) * self._bytes
         needed += min(_CHECKING_MEMORY, 20 * self._bytes)
         free = self._timer.free_memory()
         if self._factory.reusable_memory() > free / 4 or needed > free:
@@ -98,7 +98,7 @@ class ArrayHarness(Harness):
             )
 
     def load(self, name: str) -> None:
-        operator = self._operators[name] = self._benchmark.build(name, self._case, self._device)
+        operator = self._operators[name] = self._workload.build(name, self._case, self._device)
         _settings.apply(_settings.precision(operator.library, self._case.get("dtype", "")))
         self.results[name].variant, flops = operator.variant, self._work.flops or 0
         with self._keeping_threads(name):
@@ -116,8 +116,8 @@ class ArrayHarness(Harness):
 
     def _predict(self, name: str) -> float:
         """Predict the time of one call from growing cases, until one is long enough to trust."""
-        benchmark, predicted = self._benchmark, 0.0
-        for changes in self._ask(benchmark.smaller) if benchmark.smaller else ():
+        workload, predicted = self._workload, 0.0
+        for changes in self._ask(workload.smaller) if workload.smaller else ():
             case = self._case | changes
             try:
                 seconds = self._time_case(name, case)
@@ -125,7 +125,7 @@ class ArrayHarness(Harness):
                 # It may support only the real case, where an exception counts against it.
                 self._timer.drain()
                 return self._time_case(name, self._case)
-            share = (self._ask(benchmark.work, case).flops or 1) / (self._work.flops or 1)
+            share = (self._ask(workload.work, case).flops or 1) / (self._work.flops or 1)
             predicted = seconds / share
             if predicted <= self._settings.longest_call or seconds > _LONG_ENOUGH:
                 break
@@ -133,9 +133,9 @@ class ArrayHarness(Harness):
 
     def _time_case(self, name: str, case: Case) -> float:
         """The quicker of two calls, since the first may compile."""
-        data = self._factory.allocate(self._ask(self._benchmark.arrays, case))
-        self._ask(self._benchmark.fill, case, data=data, seed=_SEED_STEP)
-        call = self._benchmark.build(name, case, self._device).bind(data)
+        data = self._factory.allocate(self._ask(self._workload.arrays, case))
+        self._ask(self._workload.fill, case, data=data, seed=_SEED_STEP)
+        call = self._workload.build(name, case, self._device).bind(data)
         return min(self._time_once(call)[0] for _ in range(2))
 
     def _time_once(self, call: Callable[[], Any]) -> tuple[float, Any]:
@@ -152,8 +152,8 @@ class ArrayHarness(Harness):
             return False  # the libraries and our kernels keep no answers
         self._sets = self._sets[:1] or [self._allocate_first_set()]
         self._seed, data = _SEED_STEP * (seed + 1), self._sets[0]
-        self._ask(self._benchmark.fill, data=data, seed=self._seed)
-        self._checker = self._ask(self._benchmark.checker, data=data)
+        self._ask(self._workload.fill, data=data, seed=self._seed)
+        self._checker = self._ask(self._workload.checker, data=data)
         self._checksums = [*map(self._factory.checksum, data.inputs)]
         return True
 
@@ -182,7 +182,7 @@ class ArrayHarness(Harness):
             outcome = wrong(breach) if breach else self._checker(self._answer(operator, value))
         finally:
             if changed := self._checksums != [*map(self._factory.checksum, data.inputs)]:
-                self._ask(self._benchmark.fill, data=data, seed=self._seed)
+                self._ask(self._workload.fill, data=data, seed=self._seed)
         if outcome.fault and self._seed != _SEED_STEP:
             outcome = outcome._replace(fault=f"with new inputs after timing, {outcome.fault}")
         return Call(seconds, lambda: outcome, changed)
@@ -214,15 +214,15 @@ class ArrayHarness(Harness):
         return [library.export(value)]
 
     def plans(self, names: list[str]) -> Generator[Plan, None, None]:  # noqa: ARG002
-        benchmark, settings, first = self._benchmark, self._settings, self._sets[0]
+        workload, settings, first = self._workload, self._settings, self._sets[0]
         if not settings.sustain:
             self._checker = None  # its reference answer may be large
-        cache = self._timer.plan_cache(benchmark.cache or settings.cache, self._bytes, self._bytes)
+        cache = self._timer.plan_cache(workload.cache or settings.cache, self._bytes, self._bytes)
         self._sets += [self._factory.allocate(self._specs, first) for _ in range(cache.sets - 1)]
         self._warm, self._order = cache.cache == "warm", rotation(cache.sets)
         usual = _CPU_BUDGET * min(1, 2 / len(self.results)) if self._device.is_cpu else _GPU_BUDGET
         budget = settings.budget or Budget(usual)
-        yield Plan(self._timer, cache, budget, settings.sustain, benchmark.warn_launch_bound)
+        yield Plan(self._timer, cache, budget, settings.sustain, workload.warn_launch_bound)
 
     def review(self, name: str) -> None:
         """Only an operator that allocates its answer in each call has a peak memory."""

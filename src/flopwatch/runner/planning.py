@@ -38,26 +38,26 @@ def plan_jobs(
     refusals: list[InputError] = []
     for device in (selected := select_devices(devices)):
         # A harness of its own may leave processes that would disturb later jobs.
-        for benchmark in sorted(chosen, key=lambda each: bool(each.harness)):
-            if not names and callable(usual := benchmark.checkup) and not usual(device, selected):
+        for workload in sorted(chosen, key=lambda each: bool(each.harness)):
+            if not names and callable(usual := workload.checkup) and not usual(device, selected):
                 continue
             try:
-                cases = benchmark.cases(device, axes, selected)
+                cases = workload.cases(device, axes, selected)
             except InputError as error:
                 if names:
                     raise
                 refusals.append(error)  # such as a dtype that only other workloads have
                 continue
-            wanted = [_implementations(benchmark, case, device, named) for case in cases]
+            wanted = [_implementations(workload, case, device, named) for case in cases]
             jobs += [
-                job(benchmark=benchmark.name, case=case, device=device, names=implementations)
+                job(workload=workload.name, case=case, device=device, names=implementations)
                 for case, implementations in zip(
-                    cases, _installed(benchmark, wanted, named, missing), strict=True
+                    cases, _installed(workload, wanted, named, missing), strict=True
                 )
                 if implementations
             ]
     if not jobs:
-        titles = " and ".join(benchmark.name for benchmark in chosen)
+        titles = " and ".join(workload.name for workload in chosen)
         raise refusals[0] if refusals else InputError(f"{titles} needs a GPU, and none is chosen.")
     if missing:
         tell(f"not installed, so left out: {', '.join(missing)}. Flopwatch has an extra for each.")
@@ -121,14 +121,14 @@ def _named_backends(text: str | None, benchmarks: Mapping[str, Workload]) -> lis
 
 
 def _implementations(
-    benchmark: Workload, case: Case, device: Device, named: list[str]
+    workload: Workload, case: Case, device: Device, named: list[str]
 ) -> tuple[str, ...]:
     """The names of those that should run a case.
 
     A library's name stands for all its implementations, unless one has that very name. Users'
     functions join the default implementations, unless others are named too.
     """
-    declared = benchmark.implementations
+    declared = workload.implementations
     if not all(map(is_user_function, named)):
         names: list[str] = []
         for word in named:
@@ -140,7 +140,7 @@ def _implementations(
 
 
 def _installed(
-    benchmark: Workload, wanted: list[tuple[str, ...]], named: list[str], missing: dict[str, None]
+    workload: Workload, wanted: list[tuple[str, ...]], named: list[str], missing: dict[str, None]
 ) -> list[tuple[str, ...]]:
     """Leave out the defaults whose library is absent, and add that to `missing`.
 
@@ -148,7 +148,7 @@ def _installed(
     """
     if not all(map(is_user_function, named)):
         return wanted
-    declared = benchmark.implementations
+    declared = workload.implementations
     used = dict.fromkeys(name for names in wanted for name in names if name in declared)
     absent = {name: declared[name].library for name in used if not declared[name].backend.installed}
     missing |= dict.fromkeys(absent.values())

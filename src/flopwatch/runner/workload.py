@@ -1,4 +1,4 @@
-"""Declaring a benchmark: its axes, arrays, count of work, check and implementations.
+"""Declaring a workload: its axes, arrays, count of work, check and implementations.
 
 Each function in a declaration takes what it names: any of the case's params, the whole `case`, the
 `device`, and whatever its field's description adds.

@@ -1,4 +1,4 @@
-"""The job for one case of a benchmark on one device."""
+"""The job for one case of a workload on one device."""
 
 import contextlib
 import dataclasses
@@ -29,13 +29,13 @@ _loaded: set[tuple[str, str, Device]] = set()
 @dataclass(frozen=True, kw_only=True)
 class WorkloadJob(Job):
     catalog: Catalog
-    benchmark: str
+    workload: str
     case: Case
     settings: Settings
 
     @property
     def title(self) -> str:
-        return " ".join([self.benchmark, self.device, *map(str, self.case.values())])
+        return " ".join([self.workload, self.device, *map(str, self.case.values())])
 
     @property
     def needs_every_gpu(self) -> bool:
@@ -44,12 +44,12 @@ class WorkloadJob(Job):
 
     @property
     def _declared(self) -> Workload:
-        return self.catalog()[self.benchmark]
+        return self.catalog()[self.workload]
 
     def blank(self, name: str) -> Result:
         return Result(
             kind="workload",
-            name=self.benchmark,
+            name=self.workload,
             backend=name,
             device=str(self.device),
             params=dict(self.case),
@@ -57,7 +57,7 @@ class WorkloadJob(Job):
         )
 
     def warm_up(self, heartbeat: Heartbeat) -> None:
-        names = [name for name in self.names if (self.benchmark, name, self.device) not in _loaded]
+        names = [name for name in self.names if (self.workload, name, self.device) not in _loaded]
         if not names:
             return
         heartbeat(patience=LOADING_SECONDS)
@@ -67,7 +67,7 @@ class WorkloadJob(Job):
         if has_ceilings:  # the compiler can use another core while the libraries load
             compiling.start()
         for name in names:
-            _loaded.add((self.benchmark, name, self.device))
+            _loaded.add((self.workload, name, self.device))
             slow = implementations[name].backend.patience if name in implementations else 0
             heartbeat(name, patience=max(slow, LOADING_SECONDS))
             with contextlib.suppress(Exception):  # the pipeline builds it again, and reports that
@@ -79,10 +79,10 @@ class WorkloadJob(Job):
 
     def run(self, heartbeat: Heartbeat) -> dict[str, Result]:
         """With `autotune`, the variants' results come first."""
-        settings, benchmark = self.settings, self._declared
+        settings, workload = self.settings, self._declared
         results = {name: self.blank(name) for name in self.names}
-        make = benchmark.harness or ArrayHarness
-        harness = make(benchmark, self.case, self.device, results, settings, heartbeat)
+        make = workload.harness or ArrayHarness
+        harness = make(workload, self.case, self.device, results, settings, heartbeat)
         tried: dict[str, Result] = {}
         for name in self.names if settings.autotune else ():
             tried |= self._autotune(name, heartbeat)
@@ -90,13 +90,13 @@ class WorkloadJob(Job):
 
     def _autotune(self, name: str, heartbeat: Heartbeat) -> dict[str, Result]:
         """Time an implementation's variants, and have it keep the fastest."""
-        benchmark, case, device = self._declared, self.case, self.device
-        tuned = benchmark.implementations.get(name)
+        workload, case, device = self._declared, self.case, self.device
+        tuned = workload.implementations.get(name)
         if not (tuned and tuned.variants and tuned.keep):
             return {}
         heartbeat(name)
         try:
-            benchmark.build(name, case, device)
+            workload.build(name, case, device)
         except UnavailableError:  # its own result will say so
             return {}
         variants = call_by_name(tuned.variants, case, device=device, library=tuned.backend)
@@ -105,7 +105,7 @@ class WorkloadJob(Job):
         for key, result in results.items():
             result.params["variant"] = named[key].variant
         built = {k: Implementation(tuned.library, lambda it=each: it) for k, each in named.items()}
-        rivals = dataclasses.replace(benchmark, implementations=built, smaller=None)
+        rivals = dataclasses.replace(workload, implementations=built, smaller=None)
         brief = Settings(self.settings.cache, _TUNING_BUDGET)
         run_pipeline(ArrayHarness(rivals, case, device, results, brief, heartbeat), POLICY)
         if timed := [result for result in results.values() if result.ok]:

@@ -1,4 +1,4 @@
-"""The built-in benchmarks, one to a file. A file's `BENCHMARK` is all the registration it needs."""
+"""The built-in workloads, one to a file. A file's `WORKLOAD` is all the registration it needs."""
 
 import functools
 import importlib
@@ -22,4 +22,4 @@ def workload_names() -> list[str]:
 @functools.cache
 def all_workloads() -> dict[str, "Workload"]:
     modules = (importlib.import_module(f"{__name__}.{name}") for name in workload_names())
-    return {module.BENCHMARK.name: module.BENCHMARK for module in modules}
+    return {module.WORKLOAD.name: module.WORKLOAD for module in modules}

@@ -34,7 +34,7 @@ _kept: list[Ranks] = []
 class CollectiveHarness(Harness):
     def __init__(
         self,
-        benchmark: Workload,
+        workload: Workload,
         case: Case,
         device: Device,
         results: dict[str, Result],
@@ -42,8 +42,8 @@ class CollectiveHarness(Harness):
         heartbeat: Heartbeat,
     ) -> None:
         super().__init__(results, heartbeat)
-        self._benchmark, self._case, self._device, self._settings = (
-            benchmark,
+        self._workload, self._case, self._device, self._settings = (
+            workload,
             case,
             device,
             settings,
@@ -53,7 +53,7 @@ class CollectiveHarness(Harness):
         """For each batch and rank, the time of a call and the time to issue it."""
 
     def load(self, name: str) -> None:
-        self._benchmark.build(name, self._case, self._device)
+        self._workload.build(name, self._case, self._device)
         self.heartbeat(name, patience=JOINING_SECONDS)
         self._ranks = self._group()
         self._ranks.hosts = self._ranks.order("join")
@@ -99,7 +99,7 @@ class CollectiveHarness(Harness):
         )
         watch = BatchWatch(self._time)
         watch.timer, watch.batch = "events" if on_gpu else "host", _FEWEST_CALLS
-        work = call_by_name(self._benchmark.work, self._case)
+        work = call_by_name(self._workload.work, self._case)
         return Entry(result, Subject([lambda: self._time(1)]), work, watch)
 
     def _time(self, count: int) -> float:

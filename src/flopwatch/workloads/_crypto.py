@@ -61,7 +61,7 @@ def cipher_sizes(device: Device) -> list[int]:
     return [2**27 if device.is_cpu else 2**28]
 
 
-def cipher_benchmark(
+def cipher_workload(
     name: str, cipher: Callable[..., StreamCipher], axes: Mapping[str, Axis]
 ) -> Workload:
     """The inputs are the plaintext, and the 48 bytes that `cipher` takes as `secret`."""

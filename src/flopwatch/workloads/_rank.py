@@ -20,7 +20,7 @@ from flopwatch.results.units import quantity
 from flopwatch.runner.axes import Case, call_by_name
 from flopwatch.signals import die_with_parent
 from flopwatch.workloads._ranks import connect
-from flopwatch.workloads.collective import BENCHMARK
+from flopwatch.workloads.collective import WORKLOAD
 
 _ROOM = 2.5  # times its arrays, for the check
 
@@ -50,8 +50,8 @@ class Rank:
         torch, device = self._torch, CPU
         if on_gpu:  # a launcher may show each rank all of a machine's GPUs, or only its own
             device = Device.cuda(int(os.environ["LOCAL_RANK"]) % max(torch.cuda.device_count(), 1))
-        operator = BENCHMARK.build("torch", case, device)
-        specs = call_by_name(BENCHMARK.arrays, case)
+        operator = WORKLOAD.build("torch", case, device)
+        specs = call_by_name(WORKLOAD.arrays, case)
         needed = _ROOM * sum(spec.nbytes for part in specs for spec in part)
         neighbours = case["ranks"] / case.get("nodes", 1)
         free = torch.cuda.mem_get_info()[0] if on_gpu else cpu.free_memory() / neighbours
@@ -72,12 +72,12 @@ class Rank:
         """Make one call on new values. Gives its time, and what is wrong with the answer."""
         given, out = (buffer.array for buffer in self._data.buffers)
         facts = {"data": self._data, "rank": self._rank, "seed": seed}
-        call_by_name(BENCHMARK.fill, self._case, **facts)
+        call_by_name(WORKLOAD.fill, self._case, **facts)
         out.fill_(float("nan"))
         if self._case["operation"] == "all-reduce":  # which works in place
             out.copy_(given)
         seconds, _ = self._timed(1)
-        check = call_by_name(BENCHMARK.checker, self._case, **facts)
+        check = call_by_name(WORKLOAD.checker, self._case, **facts)
         return seconds, check(self._data.outputs).fault
 
     def time(self, count: int) -> tuple[float, float]:

@@ -2,7 +2,7 @@
 
 from flopwatch.kernels.crypto.ciphers import Aes
 from flopwatch.runner.axes import choices, counts
-from flopwatch.workloads._crypto import cipher_benchmark, cipher_sizes
+from flopwatch.workloads._crypto import cipher_sizes, cipher_workload
 
 
 def _cipher(secret: bytes, key_bits: int, size: int) -> Aes:
@@ -11,6 +11,6 @@ def _cipher(secret: bytes, key_bits: int, size: int) -> Aes:
     return Aes(secret[: key_bits // 8], secret[32:40] + low.to_bytes(8))
 
 
-BENCHMARK = cipher_benchmark(
+WORKLOAD = cipher_workload(
     "aes", _cipher, {"key_bits": choices([128, 256]), "size": counts(cipher_sizes)}
 )

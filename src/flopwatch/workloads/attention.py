@@ -161,7 +161,7 @@ def _usual_batch(phase: str, device: Device) -> list[int]:
 
 
 _GPU = ("cuda",)
-BENCHMARK = Workload(
+WORKLOAD = Workload(
     "attention",
     {
         "torch-flash": Implementation("torch", functools.partial(_sdpa, "flash")),

@@ -108,7 +108,7 @@ def _has_peers(device: Device, devices: Sequence[Device]) -> bool:
     return device.is_gpu and sum(each.is_gpu for each in devices) > 1
 
 
-BENCHMARK = Workload(
+WORKLOAD = Workload(
     "collective",
     {"torch": Implementation("torch", _torch)},
     axes={

@@ -153,7 +153,7 @@ def _jax(library: Backend, layer: str, layout: str, dtype: str, device: Device) 
     return lambda x, filters, _out: convolve(x, filters)
 
 
-BENCHMARK = Workload(
+WORKLOAD = Workload(
     "conv",
     {"torch": Implementation("torch", _torch), "jax": Implementation("jax", _jax)},
     axes={

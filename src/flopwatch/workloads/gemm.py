@@ -304,7 +304,7 @@ def _keep(case: Case, device: Device, variant: str) -> None:
         choice.keep(product_of(case), device.ordinal, variant)
 
 
-BENCHMARK = Workload(
+WORKLOAD = Workload(
     "gemm",
     {
         "flopwatch": Implementation("flopwatch", _ours, variants=_variants, keep=_keep),

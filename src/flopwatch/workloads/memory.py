@@ -272,7 +272,7 @@ def _key(kernel: str, size: int, dtype: str, device: Device) -> str:
     return f"memory {(kernel, dtype, size.bit_length())} {model} {nvrtc.fingerprint('stream')}"
 
 
-BENCHMARK = Workload(
+WORKLOAD = Workload(
     "memory",
     {
         "flopwatch": Implementation("flopwatch", _ours, variants=_variants, keep=_keep),

@@ -178,7 +178,7 @@ def _implementation(
     return Implementation(name, build, default=default and supports)
 
 
-BENCHMARK = Workload(
+WORKLOAD = Workload(
     "mlp",
     {
         "numpy": _implementation("numpy", _numpy_layer),

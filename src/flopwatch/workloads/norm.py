@@ -104,7 +104,7 @@ def _jax(library: Backend, kernel: str) -> Operator:
     return _operator(library, library.lib.jit(normalize))
 
 
-BENCHMARK = Workload(
+WORKLOAD = Workload(
     "norm",
     {
         "torch-eager": Implementation("torch", _eager),

@@ -101,7 +101,7 @@ def _checker(data: Data, size: int) -> Checker:
     return check
 
 
-BENCHMARK = Workload(
+WORKLOAD = Workload(
     "pow",
     hash_implementations(_kernel, _hashlib),
     axes={

@@ -76,7 +76,7 @@ def _checker(data: Data, factory: ArrayFactory, size: int, message_bytes: int) -
     return check
 
 
-BENCHMARK = Workload(
+WORKLOAD = Workload(
     "sha256",
     hash_implementations(_kernel, _hashlib),
     axes={"size": counts(_usual_size), "message_bytes": counts([32], least=0)},

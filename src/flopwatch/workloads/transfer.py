@@ -80,7 +80,7 @@ def _peers(device: Device) -> list[str]:
     return [str(card.device) for card in find_gpus()[0] if card.device != device]
 
 
-BENCHMARK = Workload(
+WORKLOAD = Workload(
     "transfer",
     {"flopwatch": Implementation("flopwatch", _driver)},
     axes={

@@ -18,7 +18,7 @@ def pimatmul(
         "NAME", "tensorflow, torch, jax, numpy, cupy, jittor or flopwatch.", default="tensorflow"
     ),
     legacy_rate: bool = switch("--legacy-rate", "Use the original's too low operation count."),
-    timeout: float = timeout_option(600),
+    timeout: float = timeout_option(600, "repetition"),
 ) -> None:
     """Run Thoth's PiMatmul indicator and print its JSON.
 

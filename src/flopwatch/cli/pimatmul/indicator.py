@@ -48,7 +48,7 @@ class Settings:
 
 
 def read_settings(variables: Mapping[str, str], backend: str) -> Settings:
-    able = sorted(gemm.BENCHMARK.implementations)
+    able = sorted(gemm.WORKLOAD.implementations)
     if backend not in able:
         raise InputError(f"--backend: {backend!r} is unknown; choose from {', '.join(able)}.")
 
@@ -205,7 +205,7 @@ def _prepare(
     try:
         # PyTorch's `mm` takes every integer type where it takes int32, and keeps the type.
         case = {"m": n, "n": n, "k": n, "op": "NN", "dtype": "int32" if "int" in dtype else dtype}
-        product = gemm.BENCHMARK.build(library.name, case, device).function
+        product = gemm.WORKLOAD.build(library.name, case, device).function
         assert product
         return holder, product
     except UnavailableError:

@@ -81,7 +81,7 @@ def _summary(results: list[Result], where: str, card: Mapping[str, Any]) -> Tabl
         faults = card_faults(card, results)
         table.notes += [f"This card is {fault}." for fault in faults]
         if not any(shares):
-            table.notes.append("There are no known rates to compare this card with.")
+            table.notes.append("These cases have no known rates for this model of card.")
         elif not faults:
             table.notes.append("This card is in line with the known rates for its model.")
     if codes := sorted({warning.code for result in best for warning in result.warnings}):

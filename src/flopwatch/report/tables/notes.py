@@ -41,7 +41,7 @@ def ratios_legend(results: Sequence[Result], shown: Iterable[Speedup | None]) ->
     marks = {speedup.mark for speedup in shown if speedup}
     return (
         f"Ratios are to {baseline}; above 1 is faster."
-        + " A tie is not surely 1% faster or slower." * ("tie" in marks)
+        + " In a tie, neither is clearly 1% faster." * ("tie" in marks)
         + ' "tie?" is too noisy to tell.' * ("tie?" in marks)
     )
 
