@@ -96,7 +96,7 @@ def test_host_work_is_not_taken_for_the_gpus(x, timer):
     assert (result.device, result.timer) == ("cpu", "host")
 
 
-def test_an_exception_opens_the_gate(x):
+def test_an_exception_unblocks_the_gpu(x):
     calls = iter(range(10**6))
 
     def work():

@@ -12,7 +12,7 @@ from flopwatch.errors import FlopwatchError, UnavailableError
 from flopwatch.results.result import Result
 from flopwatch.runner.measurement import Entry, Plan, time_entries
 from flopwatch.timing.cache import CachePlan
-from flopwatch.timing.cupti import GATE_KERNEL, Activity, CuptiWatch, Tracer, demangled
+from flopwatch.timing.cupti import BLOCKING_KERNEL, Activity, CuptiWatch, Tracer, demangled
 from flopwatch.timing.events import EventWatch
 from flopwatch.timing.host import BatchWatch
 from flopwatch.timing.sampler import Budget
@@ -24,7 +24,7 @@ LAUNCH = 20_000  # ns of Python for each launch
 
 
 class Gpu:
-    """Streams, a gate and records, in nanoseconds."""
+    """Streams, a blocking kernel and records, in nanoseconds."""
 
     tick = 1e-9
 
@@ -40,18 +40,18 @@ class Gpu:
         self.host += LAUNCH
         self.queue.append((self.host, length, stream, name))
 
-    def close(self, patience):
-        self.records.append(Activity(self.host, self.host, GATE_KERNEL))
+    def block(self, patience):
+        self.records.append(Activity(self.host, self.host, BLOCKING_KERNEL))
         self.deadline, self.opened = self.host + patience * 1e9, None
 
-    def open(self):
+    def unblock(self):
         if self.opened is None:
             self.expired, self.opened = self.host > self.deadline, min(self.host, self.deadline)
 
     def drain(self):
-        if self.deadline is not None and self.opened is None:  # the caller waits behind the gate
+        if self.deadline is not None and self.opened is None:  # the caller waits for the GPU
             self.host = max(self.host, self.deadline + 1)
-            self.open()
+            self.unblock()
         for queued, length, stream, name in self.queue:
             start = max(queued, self.opened if self.deadline else 0, self.ends.get(stream, 0))
             self.ends[stream] = start + length
@@ -230,7 +230,7 @@ def test_the_calls_of_a_hosts_loop_count_towards_energy(length):
     assert held["energy_per_call"] == pytest.approx(100 * length)
 
 
-def test_calls_that_outlast_the_gate_in_turn_do_not_count_as_idle(gpu):
+def test_calls_that_outlast_the_blocking_kernel_in_turn_do_not_count_as_idle(gpu):
     """The lead-in call is held each time, and the one that counts never is."""
     delays = itertools.cycle([0, 10**7])
 

@@ -14,7 +14,7 @@ extern "C" __global__ void flopwatch_spin(unsigned long long length) {
 
 // Holds the GPU until the host writes `ticket` to flags[0]. If the host takes too long, it may
 // be waiting for the GPU itself: give up, and say so in flags[1].
-extern "C" __global__ void flopwatch_gate(volatile unsigned* flags, unsigned ticket, unsigned long long patience) {
+extern "C" __global__ void flopwatch_block(volatile unsigned* flags, unsigned ticket, unsigned long long patience) {
     const unsigned long long start = nanoseconds();
     while (flags[0] != ticket) {
         if (nanoseconds() - start > patience) {

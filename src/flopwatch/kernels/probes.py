@@ -1,4 +1,4 @@
-"""The kernels that GPU timing rests on: a gate, a kernel of known length, and an L2 flush."""
+"""The kernels that GPU timing rests on: a blocking one, one of known length, and an L2 flush."""
 
 import contextlib
 import ctypes
@@ -35,17 +35,17 @@ class Probes:
         self._flags = (ctypes.c_uint32 * 2).from_address(int(host))
         self._flags[:] = [0, 0]
         arguments = [mapped, self._ticket, self._patience]
-        self._gate = Launch(load(SOURCE, "flopwatch_gate", device), (1,), 1, arguments)
+        self._blocker = Launch(load(SOURCE, "flopwatch_block", device), (1,), 1, arguments)
 
-    def close(self, patience: float) -> None:
+    def block(self, patience: float) -> None:
         self._ticket.value += 1
         self._patience.value = round(patience * 1e9)
         with cuda.using(self._device) as cu:
-            self._gate(self._stream)
+            self._blocker(self._stream)
             check(cu.cuEventRecord(self._start, self._stream))
             check(cu.cuCtxWaitEvent(cuda.context(self._device), self._start))
 
-    def open(self) -> None:
+    def unblock(self) -> None:
         self._flags[0] = self._ticket.value
 
     def gave_up(self) -> bool:

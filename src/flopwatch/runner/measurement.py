@@ -18,7 +18,7 @@ from flopwatch.results.ticks import record_old_tick, with_ticks
 from flopwatch.runner import ceilings
 from flopwatch.timing.cache import CachePlan, sets_to_rotate
 from flopwatch.timing.cupti import CuptiWatch, demangled
-from flopwatch.timing.device import GatedWatch
+from flopwatch.timing.device import QueuedWatch
 from flopwatch.timing.rates import add_rates
 from flopwatch.timing.sampler import Budget, Turns, sample
 from flopwatch.timing.subject import Stopwatch, Subject, real_time
@@ -90,10 +90,10 @@ def time_entries(
         start = real_time()
         sampled = sample(watches, plan.budget, before_turn=before_turn)
         timing = (real_time() - start) / len(rivals)
-        gated = [watch for watch in watches if isinstance(watch, GatedWatch)]
-        if len({basis for watch in gated for basis in watch.bases}) > 1:
+        queued = [watch for watch in watches if isinstance(watch, QueuedWatch)]
+        if len({basis for watch in queued for basis in watch.bases}) > 1:
             # A call that waits for the GPU cannot be queued, so its rivals must not be either.
-            for each in gated:
+            for each in queued:
                 each.stop_queueing()
             sampled = sample(watches, plan.budget, before_turn=before_turn)
         on_turn(None)
@@ -217,7 +217,7 @@ def _add_times(result: Result, turns: Turns, watch: Stopwatch, wall: float | Non
     result.turns = [median(turn) for turn in turns]
     result.timer, result.wall_seconds = watch.timer, wall or seconds
     result.interval = with_ticks(interval, seconds, result)
-    if isinstance(watch, GatedWatch):
+    if isinstance(watch, QueuedWatch):
         (result.basis,) = watch.bases
     if isinstance(watch, CuptiWatch):
         result.busy_seconds = median(watch.busy[-len(result.samples) :])

@@ -11,10 +11,10 @@ from typing import Any, NamedTuple
 
 from flopwatch.errors import FlopwatchError, UnavailableError
 from flopwatch.results.timeline import covered
-from flopwatch.timing.device import Gate, GatedWatch
+from flopwatch.timing.device import Blocker, QueuedWatch
 from flopwatch.timing.subject import Subject
 
-GATE_KERNEL = "flopwatch_gate"
+BLOCKING_KERNEL = "flopwatch_block"
 _KINDS = ("CONCURRENT_KERNEL", "MEMCPY", "MEMCPY2", "MEMSET")
 _BUFFER_BYTES = 2**18
 
@@ -106,12 +106,12 @@ def tracing() -> Iterator[Tracer]:
             tracer.collect()  # leave no record behind for the next reader
 
 
-def after_each_gate(activities: Sequence[Activity]) -> list[list[Activity]]:
-    """The activities of the gates' GPU, cut at each gate."""
+def after_each_blocking_kernel(activities: Sequence[Activity]) -> list[list[Activity]]:
+    """Split the activities at each blocking kernel, and drop those of other GPUs."""
     groups: list[list[Activity]] = []
     device = None
     for activity in activities:
-        if activity.name == GATE_KERNEL:
+        if activity.name == BLOCKING_KERNEL:
             groups.append([])
             device = activity.device
         elif activity.device == device:
@@ -146,17 +146,17 @@ def demangled(symbol: str) -> str:
     return name.removeprefix("void ").replace("(anonymous namespace)::", "")
 
 
-class CuptiWatch(GatedWatch):
+class CuptiWatch(QueuedWatch):
     timer = "cupti"
     uncertainty = 0.0
-    ungated_basis = "busy"
+    unqueued_basis = "busy"
 
     def __init__(
-        self, subject: Subject, gate: Gate, wall: float, records: Tracer, **options: Any
+        self, subject: Subject, blocker: Blocker, wall: float, records: Tracer, **options: Any
     ) -> None:
-        super().__init__(subject, gate, wall, **options)
+        super().__init__(subject, blocker, wall, **options)
         self._records = records
-        self._is_call: list[bool] = []  # for each gate since the last reading
+        self._is_call: list[bool] = []  # for each blocking kernel since the last reading
         self._empty_turns = 0
         self.kernel_ticks: Counter[str] = Counter()
         self.busy: list[float] = []
@@ -167,15 +167,15 @@ class CuptiWatch(GatedWatch):
         return self._records.paused()
 
     def _untimed(self) -> None:
-        self._gate.close(0)
+        self._blocker.block(0)
         self._is_call.append(False)
 
     def _timed(self, call: Callable[[], object]) -> object:
         self._is_call.append(True)
         return call()
 
-    def _read(self, valid: list[bool], *, gated: bool) -> list[float]:
-        groups = after_each_gate(self._records.collect())
+    def _read(self, valid: list[bool], *, queued: bool) -> list[float]:
+        groups = after_each_blocking_kernel(self._records.collect())
         is_call, self._is_call = self._is_call, []
         if len(groups) != len(is_call) or any(
             a.end < a.start or not a.start for g in groups for a in g
@@ -195,4 +195,4 @@ class CuptiWatch(GatedWatch):
                 self.kernel_ticks[name] += end - start
         busy = [max(union(group), 1) * self._records.tick for group in kept]
         self.busy += busy
-        return [max(span(group), 1) * self._records.tick for group in kept] if gated else busy
+        return [max(span(group), 1) * self._records.tick for group in kept] if queued else busy

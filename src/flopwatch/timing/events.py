@@ -1,24 +1,24 @@
-"""Timing by CUDA events around a gated call: the fallback where CUPTI cannot be used."""
+"""Timing by CUDA events around a queued call: the fallback where CUPTI cannot be used."""
 
 from collections.abc import Callable
 from typing import Any
 
-from flopwatch.timing.device import Gate, GatedWatch
+from flopwatch.timing.device import Blocker, QueuedWatch
 from flopwatch.timing.subject import Subject
 
 _SHORTEST_KERNEL = 0.5e-6
 
 
-class EventWatch(GatedWatch):
+class EventWatch(QueuedWatch):
     """Times between two events, less the `overhead` that they add to a known kernel."""
 
     timer = "events"
-    ungated_basis = "elapsed"
+    unqueued_basis = "elapsed"
 
     def __init__(
-        self, subject: Subject, gate: Gate, wall: float, overhead: float, **options: Any
+        self, subject: Subject, blocker: Blocker, wall: float, overhead: float, **options: Any
     ) -> None:
-        super().__init__(subject, gate, wall, **options)
+        super().__init__(subject, blocker, wall, **options)
         self._overhead = overhead
         self._times: list[float] = []
 
@@ -29,14 +29,14 @@ class EventWatch(GatedWatch):
 
     def _timed(self, call: Callable[[], object]) -> object:
         value = call()
-        self._gate.mark_end()
+        self._blocker.mark_end()
         return value
 
-    def _call(self, *, gated: bool) -> bool:
-        held = super()._call(gated=gated)
-        self._times.append(max(self._gate.elapsed() - self._overhead, _SHORTEST_KERNEL))
+    def _call(self, *, queued: bool) -> bool:
+        held = super()._call(queued=queued)
+        self._times.append(max(self._blocker.elapsed() - self._overhead, _SHORTEST_KERNEL))
         return held
 
-    def _read(self, valid: list[bool], *, gated: bool) -> list[float]:  # noqa: ARG002
+    def _read(self, valid: list[bool], *, queued: bool) -> list[float]:  # noqa: ARG002
         times, self._times = self._times, []
         return [seconds for seconds, counts in zip(times, valid, strict=True) if counts]

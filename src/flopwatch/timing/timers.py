@@ -142,32 +142,32 @@ class GpuTimer(CardTimer):
     def stopwatches(
         self, subjects: Sequence[Subject], budget: float, before_calls: Callable[[int], None]
     ) -> Iterator[Stopwatches]:
-        gate, walls, rivals = self._probes, [], len(subjects) > 1
+        blocker, walls, rivals = self._probes, [], len(subjects) > 1
         for index, subject in enumerate(subjects):
             before_calls(index)
-            walls.append(caller_seconds(subject, gate, min(budget / 10, 0.01)))
+            walls.append(caller_seconds(subject, blocker, min(budget / 10, 0.01)))
         pairs = list(zip(subjects, walls, strict=True))
         with self._tracer(calibrated=True) as tracer:
             if isinstance(tracer, str):
                 overhead = self._event_overhead
-                timed = [EventWatch(s, gate, w, overhead, rivals=rivals) for s, w in pairs]
+                timed = [EventWatch(s, blocker, w, overhead, rivals=rivals) for s, w in pairs]
                 yield Stopwatches(timed, walls, f"CUPTI would be exact, but {tracer}")
             else:
-                traced = [cupti.CuptiWatch(s, gate, w, tracer, rivals=rivals) for s, w in pairs]
+                traced = [cupti.CuptiWatch(s, blocker, w, tracer, rivals=rivals) for s, w in pairs]
                 yield Stopwatches(traced, walls, self.remedy)
 
     def is_used_by(self, call: Callable[[], object], seconds: float) -> bool:
         """Does a call, which takes about `seconds` with its wait, give this GPU any work?"""
-        gate = self._probes
+        blocker = self._probes
         with self._tracer(calibrated=False) as tracer:
             if not isinstance(tracer, str):
-                gate.close(0)
+                blocker.block(0)
                 call()
-                gate.drain()
-                if groups := cupti.after_each_gate(tracer.collect()):
+                blocker.drain()
+                if groups := cupti.after_each_blocking_kernel(tracer.collect()):
                     return bool(groups[-1])
-        # Without records: queue it behind the gate, and see if anything runs when that opens.
-        watch = EventWatch(Subject([call]), gate, min(seconds, 0.05), 0.0)
+        # Without records: block the GPU, queue the call, and see if anything runs afterwards.
+        watch = EventWatch(Subject([call]), blocker, min(seconds, 0.05), 0.0)
         busy = min(watch.take(0))
         return not watch.queued or busy > self._idle_events + 1e-6
 
