@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 @contextlib.contextmanager
 def collector_paused() -> Iterator[None]:
-    """Afterwards it runs, or not, as it did before."""
+    """Pause the garbage collector in the block, and then restore its state."""
     was_on = gc.isenabled()
     gc.disable()
     try:

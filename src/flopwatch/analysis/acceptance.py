@@ -25,13 +25,13 @@ def known_cards() -> dict[str, Any]:
 
 
 def share_of_known(result: Result, card: str | None) -> float | None:
-    """The result's rate over the shipped one, where the same case was measured the same way."""
+    """The result's rate over the known rate, if the same case was measured the same way."""
     known = _known_case(result, card).get("rate")
     return known and result.rate and float(result.rate / known)
 
 
 def known_burn_rate(result: Result, card: str) -> float | None:
-    """A sound card's sustained rate in the same test of a burn."""
+    """A healthy card's sustained rate in the same test of a burn."""
     for known in known_cards().get(card, {}).get("burn", {}).get("rates", ()):
         if (known["backend"], known["params"]) == (result.backend, result.params):
             return float(known["rate"])

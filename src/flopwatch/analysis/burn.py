@@ -38,7 +38,7 @@ class BurnVerdict:
 
     @property
     def passed(self) -> bool:
-        """Nothing has failed, and products have run."""
+        """Whether products have run and nothing has failed."""
         return not self.failed and any(r.ok and "dtype" in r.params for r in self.results)
 
     @property
@@ -63,7 +63,7 @@ _HEADINGS = {FAILED: "Failed", WARNING: "Warnings", NOT_CHECKED: "Not checked"}
 
 
 def burn_verdicts(run: Run) -> list[BurnVerdict]:
-    """One for each device that was burned, GPUs first."""
+    """Give a verdict for each device that was burned, GPUs first."""
     burned = grouped((r for r in run if r.kind == "burn"), lambda result: result.device)
     cards = [device_facts(device, run.machine) for device in burned]
     return [
@@ -81,7 +81,7 @@ def burn_verdicts(run: Run) -> list[BurnVerdict]:
 
 
 def checks_of(card: Mapping[str, Any]) -> list[Check]:
-    """Those in a device's entry of the machine block. It has none unless it was burned."""
+    """Read a burn's checks from a device's entry in the machine block, if it has any."""
     checks = card["burn"]["checks"] if card.get("burn") else ()
     return [Check(*map(each.get, Check._fields)) for each in checks]
 
@@ -92,7 +92,7 @@ def name_of_test(result: Result) -> str:
 
 
 def span(seconds: float) -> str:
-    """Such as `4.2 s`, `5 min 00 s` or `8 h 00 min`."""
+    """Format a duration, such as `4.2 s`, `5 min 00 s` or `8 h 00 min`."""
     minutes, rest = divmod(round(seconds), 60)
     if minutes >= 60:
         return f"{minutes // 60} h {minutes % 60:02} min"

@@ -65,7 +65,7 @@ def _commit_ranks(commits: set[str]) -> dict[str, int]:
 
 
 def _by_date(sources: Sequence[Source]) -> list[Source]:
-    """If any run has no date, as Thoth's records do not, keep the given order."""
+    """Sort by date, unless a run has none, as Thoth's records do not."""
     if all(source.moment for source in sources):
         return sorted(sources, key=lambda source: source.moment or 0)
     return list(sources)

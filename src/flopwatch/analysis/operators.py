@@ -19,7 +19,7 @@ class OperatorChange(NamedTuple):
 
 
 def changed_operators(old: Explanation, new: Explanation) -> list[OperatorChange]:
-    """Those whose time changed by more than it varies from call to call, the largest first."""
+    """List the operators whose time changed by more than its noise, the largest change first."""
     before, after = ({row.operator: row for row in side.by("operator").rows} for side in (old, new))
     by_module: dict[str, Counter[str]] = {name: Counter() for name in before | after}
     for sign, side in ((-1, old), (1, new)):

@@ -104,6 +104,6 @@ def _assumed_scatter(result: Result) -> float:
 
 
 def _scatter(values: list[float]) -> float:
-    """The standard deviation. The standard library's is exact, and many times slower."""
+    """Compute the standard deviation. The standard library's is exact, and many times slower."""
     mean = fmean(values)
     return math.sqrt(sum((value - mean) ** 2 for value in values) / max(len(values) - 1, 1))

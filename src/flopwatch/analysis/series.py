@@ -112,6 +112,6 @@ def _moves_with(key: str, axis: str, results: Sequence[Result]) -> bool:
 
 
 def _coverage(found: list[Series]) -> tuple[int, int, float]:
-    """Between equal axes, the one with the larger values is more likely a size."""
+    """Score an axis by the results that it connects. Larger values break ties, as likely sizes."""
     values = [result.params[series.axis] for series in found for result in series.results]
     return len(values), -len(found), max(values, default=0)

@@ -28,7 +28,7 @@ def is_baseline(result: Result) -> bool:
 
 
 def speedups(results: Sequence[Result]) -> dict[int, Speedup]:
-    """By the `id` of each result that has a time, where its baseline has one for the same case."""
+    """Map each timed result's `id` to its speedup, if its baseline has a time for the case."""
     found = {}
     compared = (result for result in results if result.baseline is not None)
     for rivals in grouped(compared, lambda result: result.race or result.name).values():

@@ -18,14 +18,14 @@ Wait = Callable[[Any], None]
 
 @functools.cache
 def all_backends() -> dict[str, Backend]:
-    """By name. This imports none of the libraries."""
+    """Map names to backends, without importing any of their libraries."""
     files = [file.name for file in pkgutil.iter_modules(__path__) if not file.name.startswith("_")]
     found = (importlib.import_module(f"{__name__}.{file}").BACKEND for file in files)
     return {backend.name: backend for backend in found}
 
 
 def loaded_backends() -> list[Backend]:
-    """Those whose library this process has imported."""
+    """List the backends whose library this process has imported."""
     return [backend for backend in all_backends().values() if sys.modules.get(backend.module)]
 
 

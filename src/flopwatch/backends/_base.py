@@ -171,7 +171,7 @@ class Backend:
         return self.to_host(array)
 
     def convert(self, values: Any, dtype: str | None, beside: Any) -> Any:  # noqa: ARG002
-        """Its own array, or a NumPy array, in this dtype and on the device of `beside`."""
+        """Convert its own or a NumPy array to this dtype, on the device of `beside`."""
         return self.lib.asarray(values, dtype)
 
     def without_widening(self, array: Any) -> Any:

@@ -17,7 +17,7 @@ Values = dict[tuple[str, str], Any]
 
 @functools.lru_cache(1)
 def _known(_modules: int) -> dict[tuple[str, str], Setting]:
-    """Looking for thread pools takes milliseconds, so it is done only after an import."""
+    """Find the settings. That takes milliseconds, so it is repeated only after an import."""
     pools = threadpoolctl.ThreadpoolController().lib_controllers
     return {  # the libraries come first, since PyTorch's threads include a pool's
         (backend.name, name): setting

@@ -167,7 +167,7 @@ def tensors_in(value: Any) -> list[torch.Tensor]:
 
 
 def bytes_of(tensors: Iterable[torch.Tensor]) -> int:
-    """Their size, in which a repeated tensor or a broadcast element counts once."""
+    """Total the tensors' bytes. A repeated tensor or a broadcast element counts once."""
     return sum(
         min(
             math.prod(size for size, step in zip(t.shape, t.stride(), strict=True) if step),
@@ -196,7 +196,7 @@ def _product_flops(name: str, operands: list[torch.Tensor]) -> float:
 
 
 def _recurrent_work(name: str, args: Sequence[Any], named: Mapping[str, Any]) -> OperatorWork:
-    """Each matrix is applied once to each token, and must be read at least once."""
+    """Count a recurrent layer, which applies each matrix to each token and reads it once."""
     x, weights = args[0], args[1] if "cudnn" in name else args[1:3]
     matrices = [weight for weight in weights if weight.ndim == 2]
     tokens = math.prod(x.shape[:-1])

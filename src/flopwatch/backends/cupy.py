@@ -98,7 +98,7 @@ class CuPy(Backend):
             self.lib.random.set_random_state(self.lib.random.RandomState(seed))
 
     def random_state(self) -> Callable[[], None]:
-        """This only undoes `seed`. Asking for the generator would create one, and a context."""
+        """Make a function that undoes `seed`. Getting the generator would create a CUDA context."""
         generators = self.lib.random._generator._random_states
         before = dict(generators)
 

@@ -79,7 +79,7 @@ class Jax(Backend):
         return Buffer(cupy.from_dlpack(bits.block_until_ready()), dtype)
 
     def precision(self, dtype: str) -> dict[str, Any]:
-        """JAX's defaults are TF32 for float32, and float32 for float64."""
+        """Override JAX's defaults, which are TF32 for float32, and float32 for float64."""
         return {
             "jax_default_matmul_precision": {"tf32": "high", "float32": "highest"}.get(dtype),
             "jax_enable_x64": dtype.endswith("64"),
@@ -105,7 +105,7 @@ class Jax(Backend):
         }
 
     def peak_memory(self, call: Callable[[], Any], device: Device) -> int | None:  # noqa: ARG002
-        """JAX's allocator cannot reset its peak, so only a compiled function can tell."""
+        """Read a compiled function's memory plan, since JAX's allocator cannot reset its peak."""
         if not isinstance(call, functools.partial) or not hasattr(call.func, "lower"):
             return None
         plan = call.func.lower(*call.args, **call.keywords).compile().memory_analysis()
@@ -143,7 +143,10 @@ class Jax(Backend):
         return None
 
     def _arrays_in(self, nest: Any) -> list[Any]:
-        """JAX's own walk warns of iterators, and refuses a dict whose keys cannot be sorted."""
+        """Find the JAX arrays in a nested value.
+
+        JAX's own walk warns of iterators, and refuses a dict whose keys cannot be sorted.
+        """
 
         def ends_the_walk(node: Any) -> bool:
             return isinstance(node, dict) or _is_iterator(node)

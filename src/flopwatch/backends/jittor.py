@@ -46,7 +46,7 @@ class Jittor(Backend):
 
     @functools.cached_property
     def _keeps_values(self) -> bool:
-        """Some releases assume NumPy 1's structures, and return garbage without an error."""
+        """Test a round trip of values, which some releases silently garble under NumPy 2."""
         values = np.random.default_rng(0).standard_normal((16, 16), np.float32)
         return np.array_equal((self.upload(values, CPU) * 2).numpy(), values * 2)
 
@@ -57,7 +57,7 @@ class Jittor(Backend):
         return evaluated(self.lib.array(array, dtype=dtype).stop_grad())
 
     def export(self, value: Any) -> Buffer:
-        """Jittor has no arrays without axes: a sum has one of length 1."""
+        """Convert to NumPy. Jittor has no 0-d arrays, so a vector of length 1 becomes one."""
         array = value.numpy()
         return Buffer(array.reshape(()) if array.shape == (1,) else array, str(value.dtype))
 

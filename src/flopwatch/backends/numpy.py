@@ -55,7 +55,7 @@ class NumPy(Backend):
         return isinstance(value, np.ndarray)
 
     def dtype_of(self, array: Any) -> str:
-        """Whatever its byte order."""
+        """Name the dtype, whatever its byte order."""
         return str(array.dtype.name if array.dtype.kind in "iufc" else array.dtype)
 
     def footprint(self, array: Any) -> tuple[int, int]:

@@ -16,7 +16,7 @@ class OpenSsl(Backend):
         return self.build_info()["cryptography"].split()[1] if self.installed else None
 
     def build_info(self) -> dict[str, str]:
-        """Each of the two brings its own OpenSSL."""
+        """Give the versions of hashlib's and cryptography's separate copies of OpenSSL."""
         import ssl
 
         from cryptography.hazmat.backends.openssl import backend

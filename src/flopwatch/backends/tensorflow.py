@@ -32,7 +32,7 @@ class TensorFlow(Backend):
         return dict(plain(self.lib.sysconfig.get_build_info()))
 
     def require(self, device: Device) -> None:
-        """Only this device stays visible, since TensorFlow puts operations on any GPU it sees."""
+        """Load TensorFlow with only this device visible, since it uses any GPU that it sees."""
         index = device.ordinal if device.is_gpu else None
         # With its pooling allocator, a large answer does not cost a page fault for every page.
         os.environ.setdefault("TF_CPU_ALLOCATOR_USE_BFC", "true")

@@ -33,7 +33,7 @@ _MATMUL_FLAGS = tuple(f"allow_{kind}_reduced_precision_reduction" for kind in ("
 
 
 def _read_flag(get: Callable[[], Any], otherwise: Any = UNKNOWN) -> Any:
-    """From 2.9, reading a TF32 flag raises once the newer interface has set it."""
+    """Read a TF32 flag. From 2.9, that raises once the newer interface has set it."""
     try:
         return get()
     except RuntimeError:
@@ -134,7 +134,7 @@ class Torch(Backend):
         return Guarded(copy, raw[low - margin : low], raw[len(raw) - margin :])
 
     def _computable(self, array: Any) -> Any:
-        """The 8-bit floats have few operators, and bfloat16 holds every one of their values."""
+        """Detach a tensor. 8-bit floats have few operators, so they become bfloat16, exactly."""
         eight_bits = self.dtype_of(array).startswith("float8")
         return array.detach().bfloat16() if eight_bits else array.detach()
 

@@ -64,7 +64,7 @@ class Account:
         self.poll()
 
     def poll(self, *, health: bool = True) -> None:
-        """Each dict is replaced, never changed, since another thread reads it."""
+        """Read the card. Each dict is replaced, never changed, since another thread reads it."""
         self._polled = self._now()
         moment = self._polled - self.start
         self._xids = dict.fromkeys(self._new_xids() if self._new_xids else (), moment) | self._xids
@@ -92,7 +92,7 @@ class Account:
         yield from (self._remaps(), self._xid_events(), self._memory_heat(), self._throttling())
 
     def _increase(self, key: str) -> Any:
-        """None unless the counter has risen, or could be read both at the start and at the end."""
+        """How far a counter has risen. None if it has not, and its first or last reading failed."""
         if self._before[key] is None:
             return None
         increase = self._highest[key] - self._before[key]

@@ -28,7 +28,7 @@ class Pattern(NamedTuple):
 
     @classmethod
     def of_pass(cls, number: int) -> "Pattern":
-        """Each odd pass inverts every bit of the one before, since ~x is -1 - x."""
+        """Make a pass's pattern. Each odd pass inverts the one before, since ~x is -1 - x."""
         first = (number // 2 + 1) * 0xD1B54A32D192ED03 % WORDS
         return cls(WORDS - 1 - first, WORDS - _ODD) if number % 2 else cls(first, _ODD)
 
@@ -65,7 +65,7 @@ def words_of(array: Any) -> Any:
 
 
 def flipped_bits(got: int, expected: int) -> str:
-    """Such as `bits 0, 3 flipped`. Bit 0 is the lowest."""
+    """Name the bits that differ, such as `bits 0, 3 flipped`. Bit 0 is the lowest."""
     bits = [str(bit) for bit in range(64) if (got ^ expected) >> bit & 1]
     if len(bits) > _MOST_LISTED:
         return f"{len(bits)} bits flipped ({got ^ expected:#x})"

@@ -63,7 +63,7 @@ class HostBits:
 
 
 def _mismatch(got: np.ndarray, expected: np.ndarray, start: int, itemsize: int) -> Mismatch | None:
-    """`start` is the place of these words in their array."""
+    """Compare words. `start` is their offset in their array."""
     if not (differs := got != expected).any():
         return None
     word, elements = int(differs.argmax()), np.count_nonzero((got ^ expected).view(f"u{itemsize}"))

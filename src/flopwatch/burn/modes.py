@@ -50,7 +50,7 @@ def modes_of(device: Device) -> list[str]:
 
 
 def case_of(dtype: str, device: Device, threads: int) -> Case:
-    """The product is deep, since checking costs m n and multiplying costs m n k."""
+    """Choose a product with a long k, since checking costs m n and multiplying costs m n k."""
     if device.is_gpu:
         memory = gpu(device.ordinal).memory
         side, row = next(shape for least, shape in _SHAPES.items() if memory >= least)

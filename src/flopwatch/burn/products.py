@@ -79,7 +79,7 @@ class ProductTest:
         return min(max(_FEWEST, int(length / self._product_seconds)), MOST_COMPARISONS)
 
     def _make_exact(self, data: Data, expected: Any) -> None:
-        """Each row of A, and each column of B, is a random one of a small product's."""
+        """Fill A's rows and B's columns with random ones of a small exact product's."""
         xp, (a, b) = self._factory.xp, data.inputs
         small = exact_product(self._case["dtype"], self._case["k"], self._random)
         rows, columns = (self._random.integers(0, ROWS, side) for side in expected.shape)
@@ -106,7 +106,10 @@ class ProductTest:
         *,
         exact: bool,
     ) -> Progress:
-        """The deadline is for a device that has become much slower since the last round."""
+        """Repeat one product, and check each answer.
+
+        The deadline is for a device that has become much slower since the last round.
+        """
         start, out, count = time.perf_counter(), data.outputs[0].array, 0
         while count < most and (
             count < (1 if exact else _FEWEST) or time.perf_counter() < deadline

@@ -44,7 +44,7 @@ class Record:
         self.crash: str | None = None
 
     def add(self, step: Step, start: float, reading: Reading, *, timed: bool = True) -> None:
-        """`start` is in seconds from the start of the burn."""
+        """Add a step that began `start` seconds into the burn."""
         if step.status == "failed":
             self.crash = f"at {span(start)}, it {step.reason}"
         elif step.status == "skipped":
@@ -86,7 +86,7 @@ class Record:
 
     @property
     def result(self) -> Result:
-        """Its rate is the median of the second half of the burn."""
+        """Make the test's result. Its rate is the median of the second half of the burn."""
         kept = ("kind", "name", "backend", "device", "params", "unit", "flops", "bytes", "threads")
         result = Result(**{name: getattr(self._step, name) for name in kept}, timer="host")
         rates, check = self.series.known("rate"), self.check
@@ -119,7 +119,7 @@ class Record:
 
     @property
     def has_sagged(self) -> bool:
-        """By more than other processes, or another guest's thread on the same core, explain?"""
+        """Whether the rate fell by more than other processes or guests on the core can explain."""
         least = _LEAST_KEPT_ON_A_CPU if self._step.device == CPU else LEAST_KEPT
         return self.kept("uncontended") < least
 

@@ -58,7 +58,7 @@ def plan_burn(
 
 
 def _libraries(device: Device, mode: str) -> tuple[str, ...]:
-    """On a CPU, only PyTorch uses the instructions for short types."""
+    """List the libraries to try. On a CPU, only PyTorch uses the instructions for short types."""
     return ("torch",) if device.is_cpu and MODES[mode].extensions else _LIBRARIES[device.type]
 
 
@@ -94,7 +94,10 @@ class Burn(Scheduler):
             self._burns[device] = DeviceBurn(own, duration, facts, account)
 
     def burn(self, on_progress: Callable[[float, list[str]], None]) -> None:
-        """`on_progress` often gets the seconds that have passed, and a line for each device."""
+        """Run the burn.
+
+        `on_progress` often gets the seconds that have passed, and a line for each device.
+        """
 
         def wake() -> None:
             if time.monotonic() - self._saved > _SAVING_PERIOD:
@@ -130,7 +133,7 @@ class Burn(Scheduler):
         self._describe_libraries(supervisor, device)
 
     def _results(self) -> list[Result]:
-        """None until something has run, so that a bad `--backend` leaves an earlier file alone."""
+        """List the results, once a test has run: a bad `--backend` must not replace an old file."""
         if not any(each.has_begun for each in self._burns.values()):
             return []
         return [result for each in self._burns.values() for result in each.snapshot()]

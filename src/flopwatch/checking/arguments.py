@@ -53,7 +53,7 @@ class Arguments:
         return [leaf for leaf in self.others() if not isinstance(leaf, _PLAIN)]
 
     def with_objects(self, objects: Sequence[Any]) -> "Arguments":
-        """The same, with others in the places of its `objects`."""
+        """Copy the arguments, with these in place of their `objects`."""
         replacements = dict(zip(map(id, self.objects()), objects, strict=True))
         return self.changed(lambda leaf: replacements.get(id(leaf), leaf))
 
@@ -98,7 +98,7 @@ class Arguments:
         return self.changed(lambda leaf: _fill(leaf, sources[id(leaf)]))
 
     def float_lists(self) -> list[list[float]]:
-        """Where no array has floats, long lists of them are the data, and not parameters."""
+        """Find the long lists of floats, which count as the data if no array has floats."""
         if any(tolerance(backend.dtype_of(array)) for backend, array in self.arrays()):
             return []
         lists = (leaf for leaf in self.others() if type(leaf) is list)
@@ -150,7 +150,7 @@ class Arguments:
         return [leaf for _, leaf in trees.leaves(self._tree)]
 
     def places(self, positions: Sequence[int]) -> set[int]:
-        """Where, among all the leaves, those of the arguments at these positions are."""
+        """Find the indexes, among all leaves, of the leaves of the arguments at these positions."""
         wanted = {id(leaf) for i in positions for _, leaf in trees.leaves(self.args[i])}
         return {place for place, leaf in enumerate(self._leaves()) if id(leaf) in wanted}
 

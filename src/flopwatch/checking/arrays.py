@@ -1,4 +1,4 @@
-"""A benchmark's arrays, made and read on their device: by NumPy, or on a GPU by CuPy."""
+"""A workload's arrays, made and read on their device: by NumPy, or on a GPU by CuPy."""
 
 import functools
 import math

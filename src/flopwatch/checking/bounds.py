@@ -31,7 +31,7 @@ _ACCURACIES: dict[str, list[tuple[float, str | None]]] = {
 
 
 def tolerance(dtype: str) -> float:
-    """Zero for integers and the like, which must be exact."""
+    """The default relative tolerance of a dtype. It is zero for those that must be exact."""
     if dtype.startswith("float8"):
         dtype = "float8"
     if dtype in {"float128", "complex256"}:
@@ -149,7 +149,7 @@ class ErrorStats:
         return bool(rest @ rest > 0.04 * (off @ off) and not smooth)
 
     def result(self, dtype: str, describe: Callable[[Miss], str]) -> CheckResult:
-        """`describe` puts the worst element into words."""
+        """Give the outcome. `describe` puts the worst element into words."""
         faults = [describe_error(self, dtype)] if self.too_coarse else []
         faults += [describe(self.worst)] if self.worst else []
         return wrong("; ".join(faults), self.error) if faults else CheckResult(self.error)

@@ -61,14 +61,17 @@ class CheckedCalls:
         return inputs
 
     def refill(self, inputs: Arguments, *, arm: bool = True) -> None:
-        """Guard bytes that the last check has found intact need not be armed."""
+        """Refill the arguments. Guard bytes that the last check found intact need no arming."""
         self.working.refill(self.unused(inputs), second=self.second_poison)
         if arm:
             self.working.guards.arm()
 
     @contextlib.contextmanager
     def same_random_state(self, *, rewind: bool = True) -> Iterator[None]:
-        """The state is put back, or a `setup` that draws from it would repeat itself."""
+        """Run the block from the reference's random state.
+
+        The state is put back, or a `setup` that draws from it would repeat itself.
+        """
         if not (rewind and self._rewind):
             yield
             return

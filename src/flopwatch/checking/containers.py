@@ -31,7 +31,7 @@ class Containers:
 
 
 def _put_back(container: Any, held: Any) -> None:
-    """Keeping its capacity, or the next timed call would pay for growing it."""
+    """Restore a container, and keep its capacity so that no timed call pays to grow it."""
     if isinstance(container, list | bytearray):
         container[:] = held
         return
@@ -64,7 +64,7 @@ def _contents(container: Any) -> Any:
 
 
 def _holds(container: Any, held: Any) -> bool:
-    """By identity, since arrays and NaN have no plain equality."""
+    """Whether the contents are unchanged: by identity, since arrays and NaN have no plain `==`."""
     if isinstance(container, set | bytearray):
         return bool(container == held)
     if len(container) != len(held) or not all(map(operator.is_, container, held)):

@@ -118,7 +118,7 @@ class Expectation:
 
     @functools.cached_property
     def _is_repeatable(self) -> bool:
-        """A reference with state, or a generator of its own, moves without any rounding."""
+        """Whether the reference repeats its answer. One with a state of its own does not."""
         return self.is_repeated()
 
     def _shapes(self) -> list[tuple[int, ...]]:
@@ -161,7 +161,7 @@ class Expectation:
 
 
 def attempt(run: Callable[[], Kept]) -> Kept | None:
-    """None if code refuses inputs, or a way of running, that the user did not choose."""
+    """Run code in a way that the user did not choose, and give None if it raises."""
     try:
         with warnings.catch_warnings(action="ignore"):
             return run()

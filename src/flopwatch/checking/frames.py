@@ -47,7 +47,7 @@ def _objects(values: Any) -> np.ndarray:
 
 
 def _from_pandas(column: Any) -> np.ndarray:
-    """A missing value becomes NaN among floats, NaT among times, and otherwise None."""
+    """Convert a column. Missing values become NaN among floats, NaT among times, or else None."""
     if isinstance(column.dtype, np.dtype) and column.dtype.kind != "O":
         return np.array(column)
     if column.dtype.kind == "f":
@@ -58,7 +58,7 @@ def _from_pandas(column: Any) -> np.ndarray:
 
 
 def _from_polars(column: Any) -> np.ndarray:
-    """`to_numpy` would turn integers with a null into floats, which need not be exact."""
+    """Convert a column, without the rounding by `to_numpy` of integers that have a null."""
     if column.dtype.is_nested() or (column.dtype.is_integer() and column.null_count()):
         return _objects(column.to_list())
     return np.array(column.to_numpy())

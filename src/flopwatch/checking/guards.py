@@ -12,7 +12,7 @@ MARGIN = 2**16  # a multiple of every alignment
 
 
 def guard_bytes(size: int, source: np.random.Generator) -> np.ndarray:
-    """As floats these are of modest size, so adding to one changes it.
+    """Make random guard bytes. As floats they are of modest size, so adding to one changes it.
 
     They vary, so that a copy from one guard to another shows.
     """
@@ -43,7 +43,7 @@ class Guards:
             backend.write(guarded.after, pattern[1])
 
     def breach(self) -> str | None:
-        """Where calls have written outside the arrays since `arm`, if they have."""
+        """Describe any write outside the arrays since `arm`."""
         for backend, guarded, pattern, name in self._guarded:
             before = backend.to_host(guarded.before) != pattern[0]
             after = backend.to_host(guarded.after) != pattern[1]

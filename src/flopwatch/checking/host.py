@@ -1,4 +1,4 @@
-"""Checking a benchmark's answer against a float64 reference that NumPy computes on the host."""
+"""Checking a workload's answer against a float64 reference that NumPy computes on the host."""
 
 from collections.abc import Callable, Sequence
 
@@ -15,7 +15,7 @@ Checker = Callable[[Sequence[Buffer]], CheckResult]
 def host_reference(
     reference: Callable[..., np.ndarray], *, least_scale: float = 0
 ) -> Callable[[Data, ArrayFactory], Checker]:
-    """A benchmark's `checker`, from a function of float64 copies of the inputs.
+    """Make a workload's `checker` from a function of float64 copies of the inputs.
 
     Errors count against the answer's root mean square, or `least_scale` if that is larger.
     """

@@ -42,7 +42,7 @@ def capture(value: Any) -> Answer:
 
 
 def _parts(value: Any, prefix: str, opened: tuple[int, ...]) -> Iterator[tuple[str, Part]]:
-    """`opened` has the objects whose attributes led here."""
+    """Yield each part with its path. `opened` has the objects whose attributes led here."""
     for path, leaf in trees.leaves(value, prefix):
         if id(leaf) in opened:
             continue
@@ -137,7 +137,9 @@ def _opened(answer: Answer, other: Answer) -> Answer:
 
 
 def _are_records(one: Part, other: Part) -> bool:
-    """In `(count, mean)` each member is compared alone. As a vector, one would excuse the other.
+    """Whether to compare two sequences member by member.
+
+    In `(count, mean)` each member is compared alone. As a vector, one would excuse the other.
 
     A list such as `[0, 0.5]` is a vector all the same.
     """

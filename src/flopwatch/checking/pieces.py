@@ -53,7 +53,7 @@ class Pieces:
             yield place, [self.backend.convert(a[place], None, self._beside) for a in self._flat]
 
     def __iter__(self) -> Iterator[tuple[slice, list[Any]]]:
-        """The same in float64, or in complex128."""
+        """Yield what `as_stored` does, in float64 or complex128."""
         for place, pieces in self.as_stored():
             yield place, [*map(self._widen, pieces)]
 

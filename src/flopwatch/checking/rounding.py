@@ -32,7 +32,7 @@ class Allowance(NamedTuple):
     percentile: float
 
     def for_single_elements(self, sizes: Any) -> Any:
-        """Their bounds, given a piece of `sizes`."""
+        """Give each element's bound, from a piece of `sizes`."""
         return (_TIMES_OWN * sizes).clip(_TIMES_PERCENTILE * self.percentile, None)
 
 
@@ -105,7 +105,7 @@ def _finite(xp: Any, sizes: Any) -> Any:
 
 
 def _distance(array: Any, expected: Any) -> Any:
-    """A NaN or an infinity excuses nothing."""
+    """Give each element's absolute difference. A NaN or an infinity excuses nothing."""
     pieces = Pieces(array, expected)
     return pieces.xp.concatenate([_finite(pieces.xp, abs(a - b)) for _, (a, b) in pieces])
 

@@ -23,7 +23,7 @@ class SeriesChecker:
         self._rewinds = False
 
     def further_calls(self, name: str, caller: Caller, passed: tuple[Kept, Kept]) -> Check:
-        """They go to each round's inputs in pairs, so that stale memory holds a wrong answer.
+        """Check calls on the two sets of inputs, two at a time, so that stale memory is wrong.
 
         `passed` has the function's answers in those two rounds.
         """
@@ -50,7 +50,7 @@ class SeriesChecker:
         timed: list[Callable[[], Any]],
         take_turn: Callable[[], object],
     ) -> Check | None:
-        """Each check takes a turn of a stopwatch, and judges its last call's answer.
+        """Make a check that takes a turn of a stopwatch, and judges its last call's answer.
 
         The stopwatch makes the calls in `timed`, one for each of `sets`. None if their answers may
         rightly differ, since the timing restores neither objects nor gradients.

@@ -57,7 +57,10 @@ def _check_variation(
     name: str,
     caller: Caller,
 ) -> CheckResult:
-    """Only a fault counts: a result's error and warnings are those of the user's inputs."""
+    """Check a function on other inputs.
+
+    Only a fault counts: a result's error and warnings are those of the user's inputs.
+    """
     try:
         with warnings.catch_warnings(action="ignore"):
             answer = calls.answer_to(expectation.inputs, name, caller)

@@ -14,7 +14,7 @@ _PLAIN = {int, float, bool, complex, str, bytes, type(None)}
 
 
 def branches(node: Any) -> list[tuple[str, Any]] | None:
-    """Each child with the step to it; None for a leaf."""
+    """List each child with the step to it; None for a leaf."""
     if is_flat_data(node):
         return None
     if isinstance(node, Mapping) and not hasattr(node, "tocoo"):  # SciPy's DOK matrix is a dict
@@ -30,7 +30,7 @@ def branches(node: Any) -> list[tuple[str, Any]] | None:
 
 
 def _plain_key(key: Any) -> Any:
-    """NumPy's scalars print differently from the Python values that they equal."""
+    """Convert NumPy scalars in a key, which print differently from equal Python values."""
     if type(key) is tuple:
         return tuple(map(_plain_key, key))
     return key.item() if isinstance(key, np.generic) else key
@@ -51,7 +51,7 @@ def _children(node: Any, above: tuple[int, ...]) -> list[tuple[str, Any]] | None
 
 
 def leaves(node: Any, path: str = "", _above: tuple[int, ...] = ()) -> Iterator[tuple[str, Any]]:
-    """Each leaf with the way to it, such as `[0]['loss']`."""
+    """Yield each leaf with its path, such as `[0]['loss']`."""
     children = _children(node, _above)
     if children is None:
         yield path, node

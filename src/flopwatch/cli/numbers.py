@@ -10,7 +10,7 @@ _BY_SMS = re.compile(r"([0-9]{0,9})sm([-+][0-9]{1,9})?")
 
 
 def count(text: str, option: str, sms: int | None = None) -> int:
-    """`7680000`, `100M`, `4e8` or `64Ki`; with `sms`, also `1sm` and `3sm+1`."""
+    """Parse `7680000`, `100M`, `4e8` or `64Ki`; with `sms`, also `1sm` and `3sm+1`."""
     if not sms:
         return parse_count(text, option)
     found = _BY_SMS.fullmatch(text.strip().lower().replace("_", ""))

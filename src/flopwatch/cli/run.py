@@ -218,7 +218,7 @@ def _axes(given: Sequence[str], aliases: Mapping[str, object]) -> dict[str, Choi
 
 
 def _show(run: "Run", form: Format, *, details: bool, named: bool) -> None:
-    """As text, a check-up is its summary alone. The other forms have room for everything."""
+    """Print the run. As text, a check-up shows only its summary."""
     from flopwatch.report.tables.checkup import summary_tables
     from flopwatch.report.tables.table import as_text
 

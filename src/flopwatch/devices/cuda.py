@@ -66,7 +66,7 @@ class _Current:
 
 @functools.cache
 def using(index: int) -> _Current:
-    """Makes a GPU current for this thread, and gives the bindings. Every launch goes through it."""
+    """Make a GPU current for this thread, and give the bindings. Every launch goes through it."""
     return _Current(index)
 
 

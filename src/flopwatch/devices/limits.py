@@ -57,7 +57,9 @@ def gpu_limits(
     top_clock: float | None = None,
     probe: Callable[[str], float | None] = lambda _precision: None,
 ) -> Limits:
-    """`precision` is a dtype, or `tf32x3` or `fp16x3` for float32 made of three products.
+    """Give a GPU's ceilings.
+
+    `precision` is a dtype, or `tf32x3` or `fp16x3` for float32 made of three products.
 
     `top_clock` is the highest that the card can boost to. `probe` measures a precision's
     operations for each SM and clock, and is asked only for what the table of cards lacks.
@@ -97,7 +99,7 @@ def cpu_bounds() -> Limits:
 
 
 def pcie_bandwidth(card: Gpu) -> float | None:
-    """In B/s one way, at the best that the card and its slot allow. None without PCIe."""
+    """The best one-way B/s that the card and its slot allow. None without PCIe."""
     link = nvml().sensor(card.uuid).describe()
     if card.integrated or link["c2c"] or not model(card.name).pcie:
         return None

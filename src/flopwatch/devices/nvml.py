@@ -60,7 +60,7 @@ class Nvml:
         return new_xids
 
     def sensor(self, uuid: str) -> "Sensor":
-        """By UUID, because NVML numbers cards differently from CUDA_VISIBLE_DEVICES."""
+        """Find a card by UUID, because NVML numbers cards differently from CUDA."""
         handle = self.ask("DeviceGetHandleByUUID", uuid)
         if handle is None:
             handle = self.ask("DeviceGetHandleByUUID", uuid.replace("GPU-", "MIG-"))
@@ -95,7 +95,7 @@ class Sensor:
         return self._source.ask(f"DeviceGet{what}", self._handle, *arguments)
 
     def _either(self, new: str, old: str, *arguments: Any) -> Any:
-        """Old drivers lack the new call, and CUDA 14 removes the old one."""
+        """Try the new call, which old drivers lack, and then the old, which CUDA 14 removes."""
         answer = self._get(new, *arguments)
         return self._get(old, *arguments) if answer is None else answer
 

@@ -32,7 +32,9 @@ _DISTORTED = 1.2
 def add_rows(
     total: Explanation, profile: Profile, bypassed: Profile, owners: Mapping[int, str]
 ) -> None:
-    """`total` has its `seconds`. `owners` gives a parameter's module by its address.
+    """Add the rows and findings to an explanation.
+
+    `total` has its `seconds`. `owners` gives a parameter's module by its address.
 
     `bypassed` is of one call, without the CUDA graphs of torch.compile.
     """
@@ -95,7 +97,10 @@ def _require_work(name: str, step: Step, device: Device) -> None:
 
 
 def _add_warnings(total: Explanation, steps: Sequence[Step], roof: Roof, distorted: float) -> None:
-    """`distorted` is the operators' time under the profiler, if that is far from the clock's."""
+    """Add the explanation's warnings.
+
+    `distorted` is the operators' time under the profiler, if that is far from the clock's.
+    """
     if (total.spread or 0) > NOISY:
         total.warn(
             "noisy",

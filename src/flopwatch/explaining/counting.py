@@ -57,7 +57,10 @@ def find_operator(name: str, overload: str) -> Any:
 
 
 def count_operator(func: Any, inputs: Sequence[Any]) -> Count:
-    """`inputs` has a `Tensor`, a tuple, a number or None for each argument of the schema."""
+    """Count the work of one call of an operator.
+
+    `inputs` has a `Tensor`, a tuple, a number or None for each argument of the schema.
+    """
     kind = kind_of(func)
     schema = func._schema
     made: dict[Tensor, torch.Tensor] = {}
@@ -130,7 +133,7 @@ def shapes_of(values: Sequence[Any]) -> str:
 
 
 def dtype_of(tensors: Sequence[torch.Tensor]) -> str:
-    """That of the first that is no mask."""
+    """Name the dtype of the first tensor that is no mask."""
     first = min(tensors, key=lambda tensor: tensor.dtype == torch.bool, default=None)
     return "" if first is None else str(first.dtype).removeprefix("torch.")
 

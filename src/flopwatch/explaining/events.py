@@ -65,7 +65,7 @@ class Profile:
 
     @property
     def gpus(self) -> list[Device]:
-        """Those that did any work, the busiest first."""
+        """The GPUs that did any work, the busiest first."""
         busy: Counter[int] = Counter()
         for event in self.kernels:
             busy[event.device_index()] += event.duration_ns()

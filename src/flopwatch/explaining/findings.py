@@ -55,7 +55,7 @@ def _longest(groups: Sequence[Group]) -> str:
 
 
 def _lost_to_waits(step: Step) -> float:
-    """Without its waits the host would be that much ahead, and would fill the GPU's later gaps."""
+    """Estimate the GPU's idle time that the host could have filled, had it not waited."""
     kernels = sorted(kernel[:2] for call in step.calls for kernel in call.kernels)
     lost = lead = 0
     ends = iter(sorted(step.waits, key=lambda wait: wait.end))

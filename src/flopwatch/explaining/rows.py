@@ -52,7 +52,7 @@ class Roof:
         return "tf32" if (self.tf32_in_cudnn if in_cudnn else call.tf32) else dtype
 
     def floor(self, call: Call) -> Floor | None:
-        """None if the work is unknown, or a limit that might bind it."""
+        """Give a call's floor. None if its work is unknown, or a limit that might bind it."""
         count, bandwidth = call.count, self.limits(None).bandwidth
         if count.bytes is None:
             return None
@@ -126,7 +126,10 @@ def make_rows(steps: Sequence[Step], roof: Roof, scale: float = 1) -> list[Group
 
 
 def _with_floor(row: Row, calls: list[Call], roof: Roof, needed: float) -> Row:
-    """`needed` is the share of the row's traffic that a better program would still have."""
+    """Add its floor and its bound to a row.
+
+    `needed` is the share of the row's traffic that a better program would still have.
+    """
     floors = [floor for call in calls if (floor := roof.floor(call))]
     if len(floors) < len(calls):
         return dataclasses.replace(

@@ -109,7 +109,10 @@ class Step:
 
 
 def read_steps(profile: Profile, device: Device, owners: Mapping[int, str]) -> list[Step]:
-    """`owners` gives a parameter's module by its address, for operators outside any marked one."""
+    """Read each step's calls from a profile.
+
+    `owners` gives a parameter's module by its address, for operators outside any marked one.
+    """
     reader = _Reader(profile, device, owners)
     for node in profile.roots:
         reader.visit(node, Place())

@@ -50,7 +50,7 @@ class Heap:
             libc.free(hole)
 
     def _fill_holes(self) -> None:
-        """Afterwards, the next block comes from the heap's end, at a fixed offset in its page."""
+        """Fill the free blocks, so that the next is at the heap's end, at a fixed page offset."""
         libc, held = self._libc, self._held
         libc.sbrk.restype, libc.sbrk.argtypes = ctypes.c_size_t, [ctypes.c_ssize_t]
         end = libc.sbrk(0)

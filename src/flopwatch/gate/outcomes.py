@@ -66,7 +66,7 @@ def _failed_as(case: Result, failure: Result) -> Result:
 
 
 def _as_base(old: Result, new: Result | None) -> Result:
-    """A case that the base cannot run has not failed there, unless it was wrong or still fails."""
+    """Mark a failure on the base as skipped, unless its answer was wrong or it still fails."""
     reason = old.reason or ""
     was_wrong = any(sign in reason for sign in (WRONG, "AssertionError", "failed: assert "))
     if old.status != "failed" or was_wrong or (new and _gist(new) == _gist(old)):
@@ -77,5 +77,5 @@ def _as_base(old: Result, new: Result | None) -> Result:
 
 
 def _gist(result: Result) -> str:
-    """Its reason, without the addresses and line numbers that differ between the sides."""
+    """A result's reason, without the addresses and line numbers that differ between the sides."""
     return re.sub(r"0x[0-9a-f]+|[0-9]+", "", result.reason or "")

@@ -82,7 +82,10 @@ class Alternator:
         return replies | {side: pair[side].ask(Stop(name, times[side])) for side in turns}
 
     def _is_enough(self, rounds: list[dict[int, Turn]], count: int, spent: float) -> bool:
-        """`count` includes the rounds that were dropped, and `spent` is a share of the time."""
+        """Whether to end a measurement.
+
+        `count` includes the rounds that were dropped, and `spent` is a share of the time.
+        """
         allowed = 0.25 if count >= _PLENTY else 1 if count >= _FEWEST_ROUNDS else _FEWEST_ROUNDS
         if rounds and spent >= allowed:
             return True

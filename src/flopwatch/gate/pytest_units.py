@@ -71,7 +71,7 @@ class _Plugin:
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_configure(self, config: pytest.Config) -> None:
-        """Projects often turn their benchmarks off in `addopts`."""
+        """Enable benchmarks, which projects often turn off in `addopts`."""
         vars(config.option).update(benchmark_enable=True, benchmark_skip=False, maxfail=0)
 
     def pytest_collectreport(self, report: pytest.CollectReport) -> None:

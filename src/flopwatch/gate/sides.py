@@ -138,7 +138,7 @@ def _target(word: str, top: Path) -> Target:
 
 
 def _import_folders(root: Path, here: Path, code: Sequence[Path]) -> list[Path]:
-    """Those of `--path`, and those of a `src` and a flat layout."""
+    """List the folders to import from: those of `--path`, and of a `src` or a flat layout."""
     usual = [root / folder / name for folder in (here, Path()) for name in ("src", "")]
     usual = [f for f in usual if f.is_dir() and (f == root or not (f / "__init__.py").exists())]
     return [*dict.fromkeys([*(root / folder for folder in code), *usual])]

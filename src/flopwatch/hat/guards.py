@@ -42,7 +42,7 @@ class GuardedSet(Sets):
             self.rows[0, start : start + guard.size] = guard
 
     def out_of_bounds(self) -> str | None:
-        """Where calls have written outside the arguments since `arm`, if they have."""
+        """Describe any write outside the arguments since `arm`."""
         for start, guard in self._guards:
             differs = self.rows[0, start : start + guard.size] != guard
             if differs.any():

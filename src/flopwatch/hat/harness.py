@@ -116,7 +116,7 @@ class NativeHarness(Harness):
         return True
 
     def call(self, name: str) -> Call:
-        """Headers often mislabel what is written, so a changed input is part of the answer."""
+        """Call once. A changed input is part of the answer, since headers often mislabel usage."""
         if name == self._reference:
             outcome = self._expected
         else:
@@ -150,7 +150,10 @@ class NativeHarness(Harness):
                 return
 
     def _budget(self, names: list[str]) -> tuple[Budget, Turn]:
-        """Each turn has its share of the least time, or a slow rival would use all of that up."""
+        """Plan the sampling from hatlib's settings.
+
+        Each turn has its share of the least time, or a slow rival would use all of that up.
+        """
         settings = self._settings
         least, rounds = settings.least_seconds, max(_FEWEST_ROUNDS, settings.fewest_batches)
         if self._first.kernel:  # a batch is one launch

@@ -320,7 +320,7 @@ def _size(table: _Table) -> Formula:
 
 
 def _with_counts(arguments: list[Argument]) -> tuple[Argument, ...]:
-    """Accera describes a dimension that is an output as an array of one element."""
+    """Turn output dimensions, which Accera declares as arrays of one element, into pointers."""
     counts = {name for each in arguments if each.size for name in each.size.names}
     return tuple(
         Argument(each.name, "pointer", each.dtype, each.usage)

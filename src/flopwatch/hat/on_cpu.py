@@ -156,7 +156,7 @@ class CpuBuffers:
         return min(self._loop(idle, 0, 200) for _ in range(5)) / 200
 
     def kept_inputs(self) -> bool:
-        """After timing: did every call find its inputs as they were? If not, it will next time."""
+        """Whether the timed calls left the inputs intact. Any others are restored from now on."""
         changes = self.sets.changes(self.count)
         if changes:
             self.sets.note_written(changes, wholly=True)

@@ -25,7 +25,7 @@ def source_of(package: Package, function: Function) -> Path:
 
 
 def compile_provider(path: Path, place: str, target: str) -> bytes:
-    """A cubin, with hatlib's options: C++17, fast math, and device code by default."""
+    """Compile to a cubin, with hatlib's options: C++17, fast math, and device code by default."""
     nvrtc.require_compiler()
     from cuda.pathfinder import find_nvidia_header_directory  # cuda-core depends on it
 

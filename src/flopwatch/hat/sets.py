@@ -110,7 +110,7 @@ class Sets:
 
 
 def _tiles(start: int, stop: int, period: int) -> Iterator[tuple[int, int]]:
-    """A range, cut at each multiple of `period`."""
+    """Cut a range at each multiple of `period`."""
     while start < stop:
         end = min(stop, start - start % period + period)
         yield start, end

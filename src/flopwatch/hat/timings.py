@@ -26,7 +26,7 @@ class Timing:
     min_of_means: np.float64
 
     def __getitem__(self, key: str) -> Any:
-        """Up to 0.0.28, hatlib gave dictionaries."""
+        """Look up a field by name, since hatlib returned dictionaries up to 0.0.28."""
         return vars(self)[key]
 
 

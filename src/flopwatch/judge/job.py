@@ -164,7 +164,7 @@ class _SolutionHarness(ArgumentHarness):
         return outcome
 
     def _require_a_rival(self) -> None:
-        """Compiling takes long, so the solution's first answer is checked before its turn."""
+        """Skip a baseline unless the solution's first answer is right: compiling takes long."""
         if solution := self.results.get(SOLUTION):
             self.heartbeat(SOLUTION)
             if not solution.ok or self._checker.check(SOLUTION, self.probes[SOLUTION]).fault:
@@ -175,7 +175,7 @@ class _SolutionHarness(ArgumentHarness):
 
 
 def _settle_baselines(results: dict[str, Result]) -> None:
-    """A check that the model itself fails, as one with state does, says nothing of a solution."""
+    """Skip all results if the model itself fails a check, or the compiled one if only it does."""
     eager, compiled = results.get(EAGER), results.get(COMPILED)
     if eager and not eager.ok:
         reason = _MODEL_FAILS.format(eager.reason)
@@ -186,7 +186,10 @@ def _settle_baselines(results: dict[str, Result]) -> None:
 
 
 def _label_tf32(results: Sequence[Result], dtype: str | None) -> None:
-    """The eager model differs from the reference in nothing but TF32."""
+    """Mark the baselines that use TF32.
+
+    The eager model differs from the reference in nothing but TF32.
+    """
 
     def is_coarse(result: Result) -> bool:
         return dtype in {None, "float32"} and (result.error or 0) > TOLERANCES["float32"]

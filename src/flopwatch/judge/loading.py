@@ -49,7 +49,10 @@ class Problem:
         return self._build(self._names["Model"])
 
     def solution(self, source: Source) -> Any:
-        """Its file starts with its own copy of the problem's names. A problem solves itself."""
+        """Load and build a solution's model.
+
+        Its file starts with its own copy of the problem's names. A problem solves itself.
+        """
         if source.text == self._source.text and "ModelNew" not in self._names:
             return self.model()
         copy = _run_file(self._source, "flopwatch_problem_copy", {})
@@ -60,7 +63,7 @@ class Problem:
         return self._build(names["ModelNew"])
 
     def _build(self, kind: Callable[..., Any]) -> Any:
-        """From one seed and on the CPU, so that the same layers get the same weights."""
+        """Build a model on the CPU from one seed, so that the same layers get the same weights."""
         seed_generators(_WEIGHTS_SEED)
         arguments = self._placed(self._names["get_init_inputs"]() or ())
         seed_generators(_WEIGHTS_SEED)
@@ -89,7 +92,7 @@ def missing_weight(model: Any, solution: Any) -> str | None:
 
 
 def _run_file(source: Source, name: str, names: Mapping[str, Any]) -> dict[str, Any]:
-    """It is a module whose source `inspect` finds, since Triton reads its kernels that way."""
+    """Run a file as a module whose source `inspect` finds, since Triton reads kernels that way."""
     module = sys.modules[name] = types.ModuleType(name)
     vars(module).update(names, __file__=str(source.path))
     lines = io.StringIO(source.text, newline=None).readlines()

@@ -92,7 +92,7 @@ def earlier_run(out: str | None, jobs: Sequence[SolutionJob]) -> Run | None:
 
 
 def _stands(solution: Result, job: SolutionJob) -> bool:
-    """A hang stands unless the timeout has been raised since."""
+    """Whether to keep an earlier result. A hang is kept unless the timeout has been raised."""
     reason = solution.reason or ""
     if reason.startswith("hung"):
         return bool(solution.extra.get("timeout", 0) >= job.timeout)

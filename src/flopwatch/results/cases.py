@@ -119,7 +119,7 @@ def shape_of(result: Result) -> Shape:
 
 
 def gemm_dtype(result: Result) -> str:
-    """Its dtype, and how FP8 operands are scaled unless by one number each."""
+    """Name a GEMM's dtype, with its FP8 scaling unless that is per tensor."""
     scaling = result.params.get("scaling")
     return str(result.params["dtype"]) + f" {scaling}-scaled" * bool(scaling)
 

@@ -51,7 +51,7 @@ def _is_folder(given: Destination) -> bool:
 
 
 def _file_name(machine: Mapping[str, Any], cpu: bool) -> str:
-    """Such as `gpu07-8gpu-cpu-5d41402abc-20260314T092653589Z-9f3c1e.json`.
+    """Name a run's file, such as `gpu07-8gpu-cpu-5d41402abc-20260314T092653589Z-9f3c1e.json`.
 
     The digest is of the cards' UUIDs: under a launcher, every task may call its card `cuda:0`.
     The time and the random ending give each run a file of its own.

@@ -115,7 +115,7 @@ class Explanation(Result):
 
 
 def floor_text(total: Explanation) -> str:
-    """The sum of the floors, with the share that they cover unless that is nearly all."""
+    """Format the sum of the floors, with the share that they cover unless that is nearly all."""
     if not total.floor_seconds:
         return ""
     partial = f" for {percent(total.floored_share)} of it" * (total.floored_share < _NEARLY_ALL)

@@ -158,7 +158,10 @@ class ArrayHarness(Harness):
         return True
 
     def _allocate_first_set(self) -> Data:
-        """Only users' functions get guards, since copying places the pages near this thread."""
+        """Allocate the arrays that are checked.
+
+        Only users' functions get guards, since copying places the pages near this thread.
+        """
         inputs, outputs = self._factory.allocate(self._specs)
         if any(map(is_user_function, self.results)):
             outputs = [Buffer(self._guards.clone(array, "out"), dtype) for array, dtype in outputs]
@@ -168,7 +171,7 @@ class ArrayHarness(Harness):
         return Repeats(lambda _number: self.call(name).check()) if is_user_function(name) else None
 
     def call(self, name: str) -> Call:
-        """The answer is checked at once, since the next call overwrites the outputs."""
+        """Call once and check at once, since the next call overwrites the outputs."""
         operator, data = self._operators[name], self._sets[0]
         assert self._checker
         for buffer in data.outputs:
@@ -225,7 +228,7 @@ class ArrayHarness(Harness):
         yield Plan(self._timer, cache, budget, settings.sustain, workload.warn_launch_bound)
 
     def review(self, name: str) -> None:
-        """Only an operator that allocates its answer in each call has a peak memory."""
+        """Measure the peak memory, if the operator allocates its answer in each call."""
         operator, result = self._operators[name], self.results[name]
         if operator.returns_answer and not operator.allocates:
             result.peak_memory = operator.library.peak_memory(self._calls[name], self._device)

@@ -67,7 +67,7 @@ def counts(default: Default, *, least: int = 1, most: int = _LARGEST, why: str =
 
 
 def as_axis(axis: Axis | Sequence[Any]) -> Axis:
-    """A plain list of whole numbers takes any such number. Any other takes its own values."""
+    """Make an axis from a list. If it is of whole numbers, the axis takes any others too."""
     if isinstance(axis, Axis):
         return axis
     values: list[Any] = [*axis]

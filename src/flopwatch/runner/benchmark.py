@@ -270,7 +270,7 @@ def _call_blaming(role: str, function: Function, /, *args: Any, **kwargs: Any) -
 
 
 def _with_counts(options: Options, counts: Mapping[str, ByName], case: Case) -> Options:
-    """A count of zero, as of n log n at n = 1, gives no rate."""
+    """Add a case's counts to the options. Zero, as of n log n at n = 1, gives no rate."""
     try:
         values: dict[str, Any] = {
             name: _call_blaming(name, count, case) or None for name, count in counts.items()

@@ -66,7 +66,10 @@ def time_entries(
     plan: Plan,
     on_turn: Callable[[str | None], None] = lambda _name: None,
 ) -> None:
-    """`on_turn` is told whose code is about to run, or None for ours."""
+    """Time the entries in turns, and fill in their results.
+
+    `on_turn` is told whose code is about to run, or None for ours.
+    """
     names, rivals, timer = [*entries], [*entries.values()], plan.timer
     on_cpu = timer.device.is_cpu
     handover = Handover() if on_cpu and len(rivals) > 1 else None
@@ -139,7 +142,10 @@ def time_entries(
 def _hold_under_load(
     entry: Entry, watch: Stopwatch, tracing: Stopwatch, plan: Plan, alive: Callable[[], None]
 ) -> None:
-    """`tracing` is the device's stopwatch, which traces even if the entry brings its own."""
+    """Measure an entry under sustained load.
+
+    `tracing` is the device's stopwatch, which traces even if the entry brings its own.
+    """
     timer = plan.timer
     share = _CHECKING_SHARE[timer.device.type]
     try:

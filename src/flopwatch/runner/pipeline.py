@@ -19,7 +19,7 @@ from flopwatch.timing.subject import real_time
 
 
 class Policy(NamedTuple):
-    """What differs on purpose between the ways in."""
+    """How an entry point treats an implementation's exceptions and its writes to the inputs."""
 
     fail_on_exception: bool
     """Does an implementation's exception fail its result? Otherwise it reaches the caller."""
@@ -150,7 +150,7 @@ def charge(result: Result, error: BaseException) -> None:
 
 
 def _record(result: Result, outcome: CheckResult) -> None:
-    """The result keeps the largest error that any check has found."""
+    """Put a check's outcome into a result, which keeps the largest error of all its checks."""
     if outcome.fault:
         result.error = outcome.error
         result.fail(outcome.fault)

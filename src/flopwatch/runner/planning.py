@@ -87,7 +87,7 @@ def require_known(names: Sequence[str], known: Mapping[str, Workload]) -> None:
 def _chosen_benchmarks(
     known: Mapping[str, Workload], names: Sequence[str], axes: Mapping[str, Choice], user: bool
 ) -> list[Workload]:
-    """Those named; or else those that take the user's function, or that have the given axes."""
+    """Choose the named workloads, or else those that take the user's function or the axes."""
     require_known(names, known)
     usual = [each for each in known.values() if each.checkup]
     if names:

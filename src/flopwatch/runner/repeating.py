@@ -28,7 +28,7 @@ def check_repeatedly(repeats: Repeats, timing: float, now: Clock = real_time) ->
 
 
 def check_turns(repeats: Repeats, timing: float) -> CheckResult:
-    """The same, where each repeat is a turn of the stopwatch."""
+    """As `check_repeatedly`, where each repeat is a turn of the stopwatch."""
     effort = _THOROUGH_TURNS if repeats.thorough else _USUAL_TURNS
     when = "while it was timed, though its first call was right"
     return _first_fault(repeats, effort, _SHARE / 2 * timing, when, real_time)

@@ -92,7 +92,10 @@ class Scheduler:
                     self._run_alone(device)
 
     def _supervisor(self, gpu: int | None = None) -> Supervisor:
-        """Libraries claim memory on every card that they can see, so one of several sees one."""
+        """Make a device's supervisor.
+
+        Libraries claim memory on every card that they can see, so one of several sees one.
+        """
         workers = 1 if gpu is None else len(self._cards)
         limits = thread_limits(self._threads or max(1, thread_count() // workers))
         return Supervisor(WorkerSpec(self._timeout, limits, gpu), self._initializers)

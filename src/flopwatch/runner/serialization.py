@@ -73,7 +73,7 @@ def _restrided(
 
 
 def _triton_kernel(function: Any, file: str, lines: list[str], unspecialized: Any) -> Any:
-    """Triton reads a kernel's source text, which for a notebook is in no file."""
+    """Rebuild a Triton kernel with its source text, which for a notebook is in no file."""
     import triton
 
     function.__code__ = function.__code__.replace(co_filename=file)  # pickling may drop it

@@ -72,7 +72,10 @@ class Heartbeat:
         self._memory, self._count = memory or bytearray(_HEARTBEAT_BYTES), 0
 
     def __call__(self, name: str = "", step: str = "", patience: float = 0) -> None:
-        """With `patience`, what follows may take that many seconds whatever the timeout."""
+        """Say that the worker is alive, and whose code runs.
+
+        With `patience`, what follows may take that many seconds whatever the timeout.
+        """
         self._memory[8:] = _STEP.pack(patience, step.encode(), name.encode(errors="replace"))
         self.again()
 

@@ -78,7 +78,7 @@ class WorkloadJob(Job):
             ceilings.ceilings()
 
     def run(self, heartbeat: Heartbeat) -> dict[str, Result]:
-        """With `autotune`, the variants' results come first."""
+        """Run the pipeline. With `autotune`, the variants' results come first."""
         settings, workload = self.settings, self._declared
         results = {name: self.blank(name) for name in self.names}
         make = workload.harness or ArrayHarness

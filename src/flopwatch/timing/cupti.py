@@ -120,7 +120,7 @@ def after_each_blocking_kernel(activities: Sequence[Activity]) -> list[list[Acti
 
 
 def span(activities: Sequence[Activity]) -> int:
-    """From the first start to the last end."""
+    """The time from the first start to the last end."""
     return max(activity.end for activity in activities) - activities[0].start
 
 

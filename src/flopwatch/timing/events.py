@@ -24,7 +24,7 @@ class EventWatch(QueuedWatch):
 
     @property
     def uncertainty(self) -> float:
-        """A call that cannot be queued ahead has its launches' delays in its time."""
+        """How far a time may be off. Unless the call is queued, that includes launch delays."""
         return 2e-6 if self.queued else 30e-6
 
     def _timed(self, call: Callable[[], object]) -> object:

@@ -151,7 +151,7 @@ def _cpu_seconds() -> dict[int, float]:
 
 
 def _cpu_seconds_during(action: Callable[[], object]) -> float:
-    """A thread that ends meanwhile has been at work, for a time that cannot be read."""
+    """Total other threads' CPU time during `action`. One that ends counts as a pause's worth."""
     before = _cpu_seconds()
     action()
     after = _cpu_seconds()

@@ -90,7 +90,10 @@ class DeviceTimer:
         budget: float,  # noqa: ARG002
         before_calls: Callable[[int], None],  # noqa: ARG002
     ) -> Iterator[Stopwatches]:
-        """`before_calls` is told of a subject that must be called to set up its stopwatch."""
+        """Make a stopwatch for each subject.
+
+        `before_calls` is told of a subject that must be called to set up its stopwatch.
+        """
         watches = [host_watch(self._waited(subject)) for subject in subjects]
         yield Stopwatches(watches, [None] * len(subjects), self.remedy)
 

@@ -67,7 +67,7 @@ def _is_installed(function: types.FunctionType) -> bool:
 
 
 def _function_words(function: types.FunctionType, seen: set[int]) -> Iterator[object]:
-    """Its code, and that of the functions and Triton kernels that it calls by name."""
+    """Yield a function's code, and that of the functions and Triton kernels that it names."""
     if id(function) in seen or _is_installed(function):
         return
     seen.add(id(function))

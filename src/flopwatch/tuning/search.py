@@ -79,7 +79,10 @@ class Search:
     def run(
         self, final: Budget, *, batch: int = 1, on_step: Callable[[int], None] = lambda _done: None
     ) -> None:
-        """`batch` configurations are screened together, where that is safe and saves time."""
+        """Screen the configurations, and race the finalists.
+
+        `batch` configurations are screened together, where that is safe and saves time.
+        """
         indexes = range(len(self._configs))
         with self._supervisor.worker:
             left = [index for index in indexes if index not in self.found]

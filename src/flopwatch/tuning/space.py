@@ -74,7 +74,7 @@ def _axis(name: Any, values: Any) -> Sequence[Any]:
 
 
 def _distinct(values: Iterable[Any]) -> list[Any]:
-    """Each value once. Printing alike is not enough, since large arrays show only their ends."""
+    """Drop repeated values. Equal text is not enough, since large arrays print only their ends."""
     alike: dict[str, list[Any]] = defaultdict(list)
     distinct = []
     for value in values:
@@ -102,7 +102,7 @@ def _shuffled(total: int) -> Iterable[int]:
 
 
 def _predicate(constraint: Callable[..., Any] | None, names: set[str]) -> Callable[[Config], Any]:
-    """A constraint takes some or all parameters by name, or the configuration as one dict."""
+    """Wrap a constraint, which takes parameters by name or the configuration as one dict."""
     if constraint is None:
         return lambda _config: True
     if not callable(constraint):

@@ -13,7 +13,7 @@ _FIRST = ("gemm", "memory", "transfer", "sha256", "pow", "aes", "chacha20")
 
 
 def workload_names() -> list[str]:
-    """The files' names, which are the benchmarks' too. This imports none of them."""
+    """List the workloads by their files' names, without importing them."""
     files = pkgutil.iter_modules(__path__)
     names = [file.name for file in files if not (file.ispkg or file.name.startswith("_"))]
     return sorted(names, key=lambda name: (*_FIRST, name).index(name))

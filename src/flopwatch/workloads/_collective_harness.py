@@ -103,7 +103,7 @@ class CollectiveHarness(Harness):
         return Entry(result, Subject([lambda: self._time(1)]), work, watch)
 
     def _time(self, count: int) -> float:
-        """As in nccl-tests with `-a 3`, a batch takes as long as on its slowest rank."""
+        """Time a batch by its slowest rank, as nccl-tests does with `-a 3`."""
         self._batches.append(np.array(self._ranks.order("time", count=count)) / count)
         del self._batches[:-1000]
         return float(self._batches[-1][:, 0].max() * count)

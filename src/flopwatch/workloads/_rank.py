@@ -120,7 +120,7 @@ def _reply(action: Callable[..., Any], arguments: dict[str, Any]) -> tuple[str, 
 
 
 def _exit_when_told(store: Any) -> NoReturn:
-    """This ends even a rank that is stuck in a collective. A store that has gone means the same."""
+    """End the rank, even if it is stuck in a collective, when the store says so or has gone."""
     with contextlib.suppress(RuntimeError):
         store.wait(["stop"])
     os._exit(0)

@@ -76,7 +76,10 @@ def _smaller(sequence: int) -> list[Case]:
 
 
 def _require_room_for_scores(case: Case, device: Device) -> None:
-    """Unfused attention holds float32 copies of all scores, and of each head's keys and values."""
+    """Skip a case that is too large for unfused attention.
+
+    Unfused attention holds float32 copies of all scores, and of each head's keys and values.
+    """
     batch, queries, heads, head_size = call_by_name(_arrays, case)[1][0].shape
     needed = 12 * batch * heads * case["sequence"] * (queries + head_size)
     if needed > (free_memory() if device.is_cpu else gpu(device.ordinal).memory) / 2:

@@ -38,7 +38,7 @@ def _arrays(operation: str, size: int, ranks: int) -> Specs:
 
 
 def _work(operation: str, size: int, ranks: int) -> Work:
-    """Bus bandwidth counts what the busiest link must carry, which for one rank is nothing."""
+    """Count the bytes that the busiest link must carry, which for one rank is nothing."""
     carried = 4 * _part(size, ranks) * (ranks - 1) * (2 if operation == _REDUCE else 1)
     return Work(items=(carried, "B/s") if carried else None)
 

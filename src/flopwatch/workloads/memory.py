@@ -123,7 +123,7 @@ def _numpy_like(xp: Any, triad: Function) -> dict[str, Function]:
 
 
 def _numpy(kernel: str) -> Function:
-    """NumPy has no triad in a single pass."""
+    """Make NumPy's function for a kernel. Its triad takes two passes."""
     return _numpy_like(np, lambda a, b, out: np.add(a, np.multiply(b, SCALAR, out), out))[kernel]
 
 
@@ -246,7 +246,7 @@ def _on_gpu(library: Backend, kernel: str, variant: on_gpu.Variant) -> Operator:
 def _variants(
     library: Backend, kernel: str, size: int, dtype: str, device: Device
 ) -> list[Operator]:
-    """The usual one comes first."""
+    """List our kernel's variants, the usual one first."""
     if device.is_gpu:
         return [_on_gpu(library, kernel, variant) for variant in on_gpu.variants(kernel)]
     host.library(dtype)
@@ -267,7 +267,7 @@ def _keep(kernel: str, size: int, dtype: str, device: Device, variant: str) -> N
 
 
 def _key(kernel: str, size: int, dtype: str, device: Device) -> str:
-    """A choice holds for sizes within a factor of two."""
+    """Make the key of a tuning choice, which holds for sizes within a factor of two."""
     model = gpu(device.ordinal).name if device.is_gpu else f"{cpu.cpu().name} {cpu.thread_count()}"
     return f"memory {(kernel, dtype, size.bit_length())} {model} {nvrtc.fingerprint('stream')}"
 

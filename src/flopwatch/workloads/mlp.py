@@ -55,7 +55,7 @@ def _arrays(widths: str, batch: int, dtype: str) -> Specs:
 
 
 def _fill(data: Data, factory: ArrayFactory, seed: int) -> None:
-    """He's scale keeps the activations near 1 at any depth."""
+    """Fill the inputs. He initialization keeps the activations near 1 at any depth."""
     source = np.random.default_rng(seed)
     for position, (array, _) in enumerate(data.inputs):
         factory.alive()
@@ -66,7 +66,7 @@ def _fill(data: Data, factory: ArrayFactory, seed: int) -> None:
 
 
 def _work(widths: str, batch: int, dtype: str) -> Work:
-    """The products alone: biases and ReLUs add a thousandth at the default widths."""
+    """Count the products alone: biases and ReLUs add a thousandth at the default widths."""
     size = sum(spec.nbytes for part in _arrays(widths, batch, dtype) for spec in part)
     return Work(2 * batch * sum(map(math.prod, _layers(widths))), size, dtype)
 

@@ -25,7 +25,7 @@ _DEVIATIONS, _LONGEST_GAP = 7, 36  # a right answer passes either less than once
 
 
 def _search(data: Data, size: int) -> Search:
-    """The target does not affect the work, so it is as easy as suits the check."""
+    """Make the search. The target does not affect the work, so it is as easy as suits the check."""
     odds = max(16, size // _EXPECTED_HITS)
     return Search(on_host(data.inputs[0].array).tobytes(), 2**256 // odds, 0, size)
 
@@ -43,7 +43,7 @@ def hashlib_hits(search: Search, candidates: Iterable[int]) -> list[int]:
 
 
 def _unlikely(search: Search, hits: np.ndarray) -> str | None:
-    """Nonces that were never tried leave too few hits, or a long stretch without one."""
+    """Describe any sign of untried nonces: too few hits, or a long stretch without one."""
     chance = search.target / 2**256
     expected = search.nonces * chance
     if abs(len(hits) - expected) > _DEVIATIONS * (math.sqrt(expected) + 1):
@@ -79,7 +79,7 @@ def _hashlib(data: Data, size: int) -> Callable[[], None]:
 
 
 def _checker(data: Data, size: int) -> Checker:
-    """hashlib confirms every hit, and searches windows from the first nonce to the last."""
+    """Confirm every hit with hashlib, and search windows from the first nonce to the last."""
     search = _search(data, size)
     starts = np.linspace(0, max(size - _WINDOW, 0), _WINDOWS, dtype=np.int64)
     tried = np.unique(starts[:, None] + np.arange(min(_WINDOW, size)))

@@ -53,7 +53,7 @@ def _hashlib(data: Data, _size: int) -> Callable[[], None]:
 
 
 def _checker(data: Data, factory: ArrayFactory, size: int, message_bytes: int) -> Checker:
-    """hashlib is too slow for a large batch, so it checks a sample. All must be written."""
+    """Check a sample of the digests, since hashlib is slow, and that all were written."""
     most = min(_SAMPLED, max(2, _SAMPLED_BYTES // max(message_bytes, 1)))
     rows = np.arange(size)
     if size > most:

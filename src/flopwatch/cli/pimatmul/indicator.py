@@ -42,7 +42,7 @@ class Settings:
     matrix_size: int
 
     def operations(self, *, legacy: bool) -> int:
-        """In one repetition. The original counts the multiplications of only one product."""
+        """Count a repetition's operations. The original counts one product's multiplications."""
         n, products = self.matrix_size, self.mini_batch or 1
         return (1 if legacy else products) * n**3 + products * n**2 * (n - 1)
 
@@ -76,7 +76,7 @@ def read_settings(variables: Mapping[str, str], backend: str) -> Settings:
 
 
 def run_indicator(settings: Settings, *, legacy: bool, timeout: float) -> dict[str, Any]:
-    """The work is done in a worker, so that nothing that a library prints reaches the JSON."""
+    """Measure, and return the record. A worker keeps the libraries' output out of the JSON."""
     library = all_backends()[settings.backend]
     if not library.installed:
         raise InputError(
@@ -95,7 +95,10 @@ def run_indicator(settings: Settings, *, legacy: bool, timeout: float) -> dict[s
 def record(
     settings: Settings, seconds: float, build: dict[str, Any] | None, *, legacy: bool
 ) -> dict[str, Any]:
-    """`seconds` is a repetition's, and `build` is TensorFlow's build information."""
+    """Build the JSON record.
+
+    `seconds` is a repetition's, and `build` is TensorFlow's build information.
+    """
     parameters = {k: v for k, v in vars(settings).items() if k != "backend" and v is not None}
     builds: dict[str, Any] = {
         "tensorflow_aicoe_buildinfo": _aicoe_build() if settings.backend == "tensorflow" else None,
@@ -116,7 +119,7 @@ def record(
 
 
 def _aicoe_build() -> Any:
-    """AICoE's wheels keep a `build_info.json` with their metadata."""
+    """Read the `build_info.json` that AICoE's wheels keep with their metadata."""
     for name in all_backends()["tensorflow"].distributions:
         with contextlib.suppress(importlib.metadata.PackageNotFoundError, ValueError):
             text = importlib.metadata.distribution(name).read_text("build_info.json")
@@ -131,7 +134,7 @@ def median_repetition(
     alive: Callable[[], None],
     now: Clock = time.perf_counter,
 ) -> float:
-    """`finish` waits for the last call's work, inside the timing."""
+    """Time the repetitions, and return the median. Each ends with `finish`, which waits."""
     times = []
     with collector_paused():
         for _ in range(settings.reps):
@@ -147,7 +150,7 @@ def median_repetition(
 def _measure(
     heartbeat: Heartbeat, settings: Settings
 ) -> tuple[float, str | None, dict[str, Any] | None]:
-    """A repetition's seconds, what is wrong with the product, and TensorFlow's build."""
+    """Return a repetition's seconds, any fault in the product, and TensorFlow's build."""
     n, dtype = settings.matrix_size, settings.dtype
     device = CPU if settings.device == "cpu" else Device.cuda(0)
     library = all_backends()[settings.backend]

@@ -36,7 +36,7 @@ def bar_charts(
 
 
 def has_bar(result: Result) -> bool:
-    """A benchmark's failure keeps its row, so that a case does not look complete."""
+    """Whether it gets a row. A benchmark's failure does, or its case would look complete."""
     return result.ok or (result.kind == "benchmark" and result.status == "failed")
 
 

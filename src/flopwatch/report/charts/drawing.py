@@ -75,7 +75,7 @@ class Measure(NamedTuple):
 
     @classmethod
     def of(cls, results: Sequence[Result], wanted: str = "") -> "Measure":
-        """`time` or `speedup` if wanted; or else rates, if all results have one in one unit."""
+        """Choose `time` or `speedup` if wanted, or else rates if all results share a unit."""
         if wanted == "speedup":
             baselines = dict.fromkeys(r.baseline for r in results if r.baseline is not None)
             return cls(False, 1, f"over {' or '.join(baselines)}", speedups(results))
@@ -95,7 +95,7 @@ class Measure(NamedTuple):
         return f"{'rate' if self.is_rate else 'time of one call'} ({literal(self.unit)})"
 
     def value(self, result: Result) -> float:
-        """Zero if the result has none."""
+        """The result's value on this axis, or zero if it has none."""
         if self.speedups is not None:
             return self.speedups[id(result)].ratio if id(result) in self.speedups else 0
         return ((result.rate if self.is_rate else result.seconds) or 0) / self.scale
@@ -189,7 +189,7 @@ def styles(names: Iterable[str]) -> Styles:
 
 
 def _fixed_places(names: Collection[str]) -> dict[str, int]:
-    """Of two well-known names that have the same style, the first keeps it."""
+    """Give well-known names their fixed styles. If two share one, the first keeps it."""
     first = {place: name for name, place in reversed(_FIXED_STYLES.items()) if name in names}
     return {name: place for place, name in first.items()}
 

@@ -35,7 +35,10 @@ def line_charts(results: Sequence[Result], machine: Mapping[str, Any]) -> Iterat
 
 
 def panels_chart(found: Sequence[Series], machine: Mapping[str, Any], y: str = "") -> Drawing:
-    """`y` is `time`, `rate` or `speedup`; by default rates, if all results have them."""
+    """Draw a panel for each series.
+
+    `y` is `time`, `rate` or `speedup`; by default rates, if all results have them.
+    """
     facts = [_facts(series, machine) for series in found]
     shared = [fact for fact in facts[0] if all(fact in each for each in facts)]
     timed = [result for series in found for result in series.results if result.seconds]

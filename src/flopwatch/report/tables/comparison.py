@@ -36,7 +36,7 @@ def case_table(comparison: Comparison, cases: Sequence[Change]) -> Table:
 
 
 def remarks(comparison: Comparison) -> list[str]:
-    """Each distinct remark once, for the first case that has it."""
+    """List each distinct remark once, for the first case that has it."""
     found = grouped((case for case in comparison if case.remark), lambda c: (c.verdict, c.remark))
     lines = [
         f"{verdict.capitalize()}, {first.label}{units.and_more(len(rest))}: {remark}"
