@@ -53,7 +53,7 @@ def paired_logs(old: Result, new: Result) -> list[float]:
 
 
 def _paired_change(logs: list[float], risk: float, assumed: float) -> tuple[float, Interval]:
-    """The interval of Tukey and McLaughlin for a trimmed mean, widened for a look after each pair.
+    """Compute a trimmed mean's Tukey-McLaughlin interval, widened for a test after each pair.
 
     Trimming is for the odd process whose memory is badly laid out. The look after n pairs takes
     the risk 0.4 risk / n. Looks are correlated, and the tests show by simulation that all of them

@@ -68,7 +68,10 @@ class Jittor(Backend):
         return evaluated(array.copy())
 
     def is_cloneable(self, array: Any) -> bool:  # noqa: ARG002
-        """A copy is another node in the graph of gradients."""
+        """Whether a copy would do the same work.
+
+        A copy is another node in the graph of gradients.
+        """
         return False
 
     def to_host(self, array: Any) -> np.ndarray:

@@ -111,7 +111,10 @@ class TensorFlow(Backend):
             return self.lib.Variable(copy, array.trainable) if self.mutable(array) else copy
 
     def is_cloneable(self, array: Any) -> bool:
-        """`tf.function` traces again for each variable that it is given."""
+        """Whether a copy would do the same work.
+
+        `tf.function` traces again for each variable that it is given.
+        """
         return not self.mutable(array)
 
     def mutable(self, array: Any) -> bool:

@@ -243,7 +243,10 @@ class Torch(Backend):
         }
 
     def is_cloneable(self, array: Any) -> bool:
-        """A clone is outside any autograd graph, and would collect the original's gradients."""
+        """Whether a clone would do the same work.
+
+        A clone is outside any autograd graph, and would collect the original's gradients.
+        """
         return self._is_plain(array) and not array.requires_grad
 
     def write(self, array: Any, source: Any) -> Any:

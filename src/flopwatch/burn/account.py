@@ -1,4 +1,4 @@
-"""The card's own account of a burn: what NVML counted and reported while it ran."""
+"""Records what NVML counts and reports for a card during a burn."""
 
 import threading
 import time
@@ -33,7 +33,7 @@ ON_A_CPU = Check("ECC errors and heat", NOT_CHECKED, "they are read only on a GP
 
 
 class Account:
-    """Polls a card from a thread of the parent, which outlives a worker that the card kills."""
+    """Polls a card's counters from a thread of the parent, which outlives a crashed worker."""
 
     def __init__(self, sensor: Sensor, now: Clock = time.monotonic) -> None:
         self._sensor, self._now, self._new_xids = sensor, now, sensor.listen_for_xids()

@@ -45,7 +45,7 @@ class Rewrite(NamedTuple):
 
 
 class Bits(Protocol):
-    """Arrays are contiguous, and a multiple of 16 bytes long. Work may be queued."""
+    """Fills and compares contiguous arrays of a multiple of 16 bytes. Work may be queued."""
 
     def randomize(self, array: Any, seed: int, mask: int, fixed: int) -> None:
         """In each word, make the bits in `mask` random, and the others those of `fixed`."""

@@ -21,7 +21,10 @@ _SHORTEST_ON_A_GPU = 0.5  # it rests for some milliseconds a turn, while the hos
 
 
 class DeviceBurn:
-    """`prepare` and `burn` run on the device's own thread, and the rest on any."""
+    """One device's burn.
+
+    `prepare` and `burn` run on the device's own thread, and the rest on any.
+    """
 
     def __init__(
         self,

@@ -17,7 +17,7 @@ _MOST_TERMS = 1024
 
 
 class ExactProduct(NamedTuple):
-    """`c` is `a` times the transpose of `b`. Each has `ROWS` rows."""
+    """A product and its exact answer: `c` is `a` times the transpose of `b`, with `ROWS` rows."""
 
     a: np.ndarray
     b: np.ndarray

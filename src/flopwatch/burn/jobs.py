@@ -39,7 +39,7 @@ class Step(Result):
 
 @dataclass(frozen=True, kw_only=True)
 class BurnJob(Job):
-    """Its one name is that of a mode, or `MEMORY`."""
+    """Runs one step of a test. Its one name is that of a mode, or `MEMORY`."""
 
     seconds: float = 0
     """With none, the test is set up and runs once."""

@@ -129,7 +129,7 @@ def reason_of(check: Check) -> str:
 
 
 def rate_checks(records: Sequence[Record], card: str | None, memory: float = 0) -> list[Check]:
-    """Judge each test's rate against its own best, and against a sound card's of this model.
+    """Judge each test's rate against its own best, and against a healthy card's of this model.
 
     `memory` is the card's size in bytes.
     """
@@ -151,8 +151,9 @@ def rate_checks(records: Sequence[Record], card: str | None, memory: float = 0) 
 
 
 def _against_known(results: Sequence[Result], card: str, memory: float) -> Check:
-    """One slow mode fails no card, since another version of cuBLAS may have a slower kernel.
+    """Compare each test's rate with a healthy card's.
 
+    One slow mode fails no card, since another version of cuBLAS may have a slower kernel.
     A pass over less than half of the memory, which it reads and writes, is too short to compare.
     """
     shares = {
@@ -166,5 +167,7 @@ def _against_known(results: Sequence[Result], card: str, memory: float) -> Check
     worst, usual = min(shares, key=shares.__getitem__), median(shares.values())
     failed = min(usual, shares.get(MEMORY, 1)) < _LEAST_OF_KNOWN
     outcome = FAILED if failed else WARNING if shares[worst] < IN_LINE else PASSED
-    detail = f"{percent(usual)} of a sound card's; the lowest is {worst}, {percent(shares[worst])}"
+    detail = (
+        f"{percent(usual)} of a healthy card's; the lowest is {worst}, {percent(shares[worst])}"
+    )
     return Check(KNOWN_RATE, outcome, detail)

@@ -68,7 +68,10 @@ def cpu_threads(devices: Sequence[Device]) -> int:
 
 
 class Burn(Scheduler):
-    """Each device has a worker and a thread, and waits for no other once the burn has begun."""
+    """Runs a burn on all devices.
+
+    Each device has a worker and a thread, and waits for no other once the burn has begun.
+    """
 
     def __init__(
         self,

@@ -6,7 +6,10 @@ MOST_POINTS = 64
 
 
 class Series:
-    """Each point is the mean of some readings. When it is full, neighbours are merged in pairs."""
+    """A series of readings, in bounded space.
+
+    Each point is the mean of some readings. When it is full, neighbours are merged in pairs.
+    """
 
     def __init__(self) -> None:
         self._points: list[dict[str, tuple[float, int]]] = []

@@ -15,7 +15,10 @@ from flopwatch.errors import InputError
 
 
 class CheckedCalls:
-    """Each call gets unused inputs, poisoned outputs and, with a reference, one random state."""
+    """Makes the calls whose answers are checked.
+
+    Each call gets unused inputs, poisoned outputs and, with a reference, one random state.
+    """
 
     def __init__(
         self,

@@ -59,7 +59,7 @@ Run = Callable[[Caller, Arguments], Kept]
 
 
 class Expectation:
-    """It runs the reference only when asked, and then keeps what it has learnt."""
+    """The reference's answers for one set of inputs, computed on demand and then kept."""
 
     def __init__(self, inputs: Arguments, criteria: Criteria, run: Run) -> None:
         self.inputs, self._criteria, self._run = inputs, criteria, run

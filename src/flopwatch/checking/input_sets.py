@@ -22,7 +22,7 @@ _UNVARIED = (
 
 
 class InputSets:
-    """Makes each set when it is first needed. All have the original's shapes and dtypes."""
+    """The sets of inputs, each made on first use with the original's shapes and dtypes."""
 
     def __init__(
         self,

@@ -20,7 +20,9 @@ _AFFORDABLE_ON_CPU, _AFFORDABLE_ON_GPU = 2e9, 2e10  # float64 operations
 
 
 class ProductChecker:
-    """`a` is m x k and `b` is k x n, both standard normal. `dtype` sets the bounds.
+    """Checks a matrix product.
+
+    `a` is m x k and `b` is k x n, both standard normal. `dtype` sets the bounds.
 
     `scales`, if any, are an m x 1 and a 1 x n array. An answer is first divided by both.
     """

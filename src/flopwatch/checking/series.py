@@ -16,7 +16,10 @@ Check = Callable[[int], CheckResult]
 
 
 class SeriesChecker:
-    """The random states move on, as they do in the timing, unless the reference draws on them."""
+    """Checks series of calls.
+
+    The random states move on, as they do in the timing, unless the reference draws on them.
+    """
 
     def __init__(self, calls: CheckedCalls, sets: InputSets) -> None:
         self._calls, self._working, self._sets = calls, calls.working, sets

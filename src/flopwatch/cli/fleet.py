@@ -27,7 +27,7 @@ _SLURM, _BURNING, _JUDGING = "Slurm", "Burning", "Judging"
 
 _NODES = option("LIST", "The nodes, such as gpu[01-64],gpu70.")
 _BASELINE = option(
-    "PATH", "A healthy machine's file, or folder, to prefer to the shipped figures.", _JUDGING
+    "PATH", "A healthy machine's file, or folder, to use in place of the known rates.", _JUDGING
 )
 _TOLERANCE = option(
     "PERCENT", "A device that is no further behind is in line.", _JUDGING, default="4%"

@@ -15,7 +15,10 @@ Message = Waiting | Turn | Finished
 
 
 class SideProcess(contextlib.AbstractContextManager["SideProcess"]):
-    """A crash or a hang fails the unit that was running, and the next gets a new process."""
+    """One side's worker.
+
+    A crash or a hang fails the unit that was running, and the next gets a new process.
+    """
 
     def __init__(self, side: Side, seed: int, *, first: bool) -> None:
         hashing = os.environ.get("PYTHONHASHSEED", "")

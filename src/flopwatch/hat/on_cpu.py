@@ -28,7 +28,7 @@ _LARGEST_BATCH = 2**20
 
 
 class Turn(NamedTuple):
-    """The least that a function does each time that it is timed."""
+    """The least work that a function must do in each turn."""
 
     calls: int
     seconds: float

@@ -16,7 +16,9 @@ _SPARSE = 8
 
 
 class Sets:
-    """Each argument repeats a seeded pattern, so restoring it needs no second copy of the sets.
+    """The sets of arguments that calls rotate through.
+
+    Each argument repeats a seeded pattern, so restoring it needs no second copy of the sets.
 
     Small sets differ from each other, or a branch predictor would learn them, unless `alike`.
     """

@@ -102,7 +102,10 @@ class SolutionJob(Job):
 
 
 class _SolutionHarness(ArgumentHarness):
-    """All three run with PyTorch's defaults, and the reference is the model without TF32."""
+    """Races a solution against the eager and the compiled model.
+
+    All three run with PyTorch's defaults, and the reference is the model without TF32.
+    """
 
     def __init__(self, job: SolutionJob, results: dict[str, Result], heartbeat: Heartbeat) -> None:
         self._job, self._problem = job, Problem(job.problem, job.device, job.dtype)

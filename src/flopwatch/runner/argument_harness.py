@@ -45,7 +45,10 @@ _UNWAITED_JAX = (
 
 
 class ArgumentHarness(Harness):
-    """Finds each function's device and library from its first call, and sets them in its result."""
+    """Calls users' functions on users' arguments.
+
+    Finds each function's device and library from its first call, and sets them in its result.
+    """
 
     def __init__(
         self,

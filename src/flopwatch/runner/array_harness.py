@@ -51,7 +51,10 @@ class Settings(NamedTuple):
 
 
 class ArrayHarness(Harness):
-    """Raises `UnavailableError` if the device cannot hold the case."""
+    """Calls a workload's implementations on arrays that it allocates.
+
+    Raises `UnavailableError` if the device cannot hold the case.
+    """
 
     def __init__(
         self,

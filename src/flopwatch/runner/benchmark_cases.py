@@ -107,7 +107,10 @@ class Cases:
 
 @dataclass(frozen=True)
 class ByName:
-    """Calls a function with those of the offered keywords that it names."""
+    """Calls a user's function with those of the offered keywords that it names.
+
+    Unlike `call_by_name`, it serves `**kwargs` and unhashable callables, and offers no `case`.
+    """
 
     function: Callable[..., Any]
     names: set[str]

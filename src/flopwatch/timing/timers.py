@@ -30,7 +30,7 @@ _ASSUMED_L2 = 128 * 2**20
 
 
 class Stopwatches(NamedTuple):
-    """One for each subject."""
+    """A stopwatch for each subject."""
 
     watches: Sequence[Stopwatch]
     wall_seconds: Sequence[float | None]
@@ -102,7 +102,7 @@ class DeviceTimer:
 
 
 class CardTimer(DeviceTimer):
-    """What a GPU's timers know of their card. Without CUDA's bindings, they must assume."""
+    """The base of a GPU's timers. Without CUDA's bindings, the card's properties are assumed."""
 
     default_cache = "cold"
     fastest_stream = 2e13

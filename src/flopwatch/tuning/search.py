@@ -48,7 +48,10 @@ def _load(load: Callable[[], Trials], heartbeat: Heartbeat) -> None:
 
 
 class Search:
-    """`results` holds what is finished, even after an interruption."""
+    """A search for the fastest configuration.
+
+    `results` holds what is finished, even after an interruption.
+    """
 
     def __init__(
         self,

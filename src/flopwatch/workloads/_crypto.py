@@ -64,7 +64,10 @@ def cipher_sizes(device: Device) -> list[int]:
 def cipher_workload(
     name: str, cipher: Callable[..., StreamCipher], axes: Mapping[str, Axis]
 ) -> Workload:
-    """The inputs are the plaintext, and the 48 bytes that `cipher` takes as `secret`."""
+    """Declare a cipher's workload.
+
+    The inputs are the plaintext, and the 48 bytes that `cipher` takes as `secret`.
+    """
 
     def keyed(case: Case, data: Data) -> StreamCipher:
         return call_by_name(cipher, case, secret=on_host(data.inputs[1].array).tobytes())

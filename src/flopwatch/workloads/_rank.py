@@ -26,7 +26,7 @@ _ROOM = 2.5  # times its arrays, for the check
 
 
 class Rank:
-    """Its public methods are the orders."""
+    """One rank. `Ranks.order` calls its public methods."""
 
     def __init__(self, store: Any, rank: int) -> None:
         self._store, self._rank, self._torch = store, rank, all_backends()["torch"].lib

@@ -75,7 +75,7 @@ def _checker(data: Data, operation: str, ranks: int, rank: int, seed: int) -> Ch
 
 
 def _torch(library: Backend, operation: str) -> Callable[..., Any]:
-    """A function of the input, the output and `async_op`. All-reduce works within the output."""
+    """Make the collective's function of input, output and `async_op`. All-reduce is in place."""
     calls = library.lib.distributed
     if operation == _REDUCE:
         return lambda _given, out, async_op: calls.all_reduce(out, async_op=async_op)

@@ -58,7 +58,7 @@ _SCALINGS: dict[str, Case] = {"tensor": {}, "row": {"scaling": "row"}}
 
 
 def _shapes(text: str, _flag: str = "", given: Mapping[str, Choice] = {}) -> list[Case]:
-    """A file's column of dtypes holds, unless others are given."""
+    """Parse `--shapes`. A file's column of dtypes applies, unless other dtypes are given."""
     entries, how = parse_entries(text, dtypes="dtype" not in given)
     if how:
         given["shape"].tell(how)
@@ -213,7 +213,10 @@ def _jittor(library: Backend, dtype: str, device: Device) -> Matmul:
 
 
 def _users(name: str, dtype: str, device: Device, scaling: str = "") -> Operator:
-    """The function gets a and b, and `scale_a`, `scale_b` and `out` if it names them."""
+    """Build the implementation for a user's function.
+
+    The function gets a and b, and `scale_a`, `scale_b` and `out` if it names them.
+    """
     function, backends = user_function(name), all_backends()
     needs_torch = DTYPES[dtype][0] in STORAGE_DTYPES
     usual = "numpy" if device.is_cpu else "torch" if backends["torch"].installed else "cupy"

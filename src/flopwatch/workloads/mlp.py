@@ -31,7 +31,7 @@ _WIDTHS = "784-256-128-10"
 
 
 def _parse_widths(text: str, flag: str) -> list[str]:
-    """`--widths` gives one network, so there a comma may stand between its widths."""
+    """Parse `--widths`. It gives one network, so commas may separate its widths."""
     networks = []
     for item in [text] if flag == "--widths" else text.split(","):
         words = [word.strip() for word in re.split("[-,x]", item)]
@@ -121,7 +121,10 @@ def _binder(function: Function) -> Callable[..., Callable[[], Any]]:
 
 
 def _cuda_graph(torch: Any, network: Function) -> Callable[..., Callable[[], Any]]:
-    """`torch.cuda.graph` would collect garbage and empty the allocator for each capture."""
+    """Capture the forward pass in a CUDA graph.
+
+    `torch.cuda.graph` would collect garbage and empty the allocator for each capture.
+    """
     cuda = torch.cuda
     stream = cuda.Stream()
 

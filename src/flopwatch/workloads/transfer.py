@@ -22,7 +22,7 @@ _INWARD, _OUTWARD, _ACROSS = "host to device", "device to host", "device to devi
 
 
 class _Copy:
-    """One end is the job's GPU. The far end is a buffer on the host or on another GPU."""
+    """A copy between the job's GPU and a buffer on the host or on another GPU."""
 
     def __init__(self, case: Case, device: Device, data: Data) -> None:
         cupy = all_backends()["cupy"].lib

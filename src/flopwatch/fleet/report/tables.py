@@ -72,7 +72,7 @@ def notes(findings: Findings) -> list[str]:
         if group.model not in judged:
             lines.append(
                 f"{group.model}: no case is in {findings.reference}, so it would not show if all "
-                "were slow. --baseline takes a sound machine's file of the same cases."
+                "were slow. --baseline takes a healthy machine's file of the same cases."
             )
     return lines
 

@@ -28,7 +28,7 @@ def _over_time(verdict: BurnVerdict) -> Drawing:
     shown = [name for name in _PANELS if any(series(result, name) for result in results)]
     chart = Drawing(
         verdict.title,
-        "The tests take turns, and each has a line. A sound device settles and then stays level."
+        "The tests take turns, and each has a line. A healthy device settles, then stays level."
         + " A clock that falls far as the temperature rises means throttling."
         * ("sm_clock" in shown),
         height=1.4 + 1.3 * len(shown),
