@@ -11,8 +11,8 @@ _PR_SET_PDEATHSIG = 1
 
 
 @contextlib.contextmanager
-def interruptible(*, resend: bool = True) -> Iterator[None]:
-    """Raise `KeyboardInterrupt` in the block on the first SIGTERM or SIGHUP.
+def interruptible(*also: str, resend: bool = True) -> Iterator[None]:
+    """Raise `KeyboardInterrupt` in the block on the first SIGTERM, SIGHUP or signal in `also`.
 
     With `resend`, the signal takes its usual course after the block. One that the program handles
     or ignores, as under nohup, is left alone.
@@ -27,7 +27,7 @@ def interruptible(*, resend: bool = True) -> Iterator[None]:
     fatal = [
         each
         for each in signal.Signals
-        if each.name in {"SIGTERM", "SIGHUP"}
+        if each.name in {"SIGTERM", "SIGHUP", *also}
         and signal.getsignal(each) == signal.SIG_DFL
         and threading.current_thread() is threading.main_thread()
     ]

@@ -1,17 +1,21 @@
 """The real command on small projects. Their clocks are scripted, so no verdict depends on speed."""
 
+import contextlib
 import csv
 import os
 import signal
 import subprocess
 import sys
+import tempfile
 import time
 import venv
+from pathlib import Path
 
 import psutil
 import pytest
 
 import flopwatch
+from flopwatch.gate.sides import Request, describe_code, prepare_sides
 
 LIBRARY = """
 import os
@@ -145,6 +149,24 @@ def test_a_pull_request(cli, tmp_path, outside):
         (base, False),
         (base, True),
     ]
+    history = cli("report", outside / "out", "--format", "csv").stdout.splitlines()
+    order = dict.fromkeys(row["file"] for row in csv.DictReader(history))
+    assert [*order] == [*map(str, files)], "the base comes first"
+
+
+def test_a_branch_that_is_behind_its_base_is_told_so(tmp_path):
+    fork = commit(tmp_path, {"mine.py": "", "test_it.py": TIMED})
+    later = commit(tmp_path, {"mine.py": "faster"})
+    git(tmp_path, "checkout", fork)
+
+    def notes(base):
+        request = Request(base, ["test_it.py"])
+        with contextlib.chdir(tmp_path), tempfile.TemporaryDirectory(dir=tmp_path.parent) as work:
+            sides = prepare_sides(request, Path(work))
+            return " ".join(describe_code(request, sides, [{Path("mine.py")}] * 2))
+
+    assert f"use {fork[:12]} as the base" in notes(later)
+    assert "lacks" not in notes(fork)
 
 
 BENCHMARKS = """
@@ -267,23 +289,37 @@ def test_a_side_that_cannot_load_fails_every_case(cli, tmp_path):
     assert "library" not in done.stdout, "its libraries are unknown, not absent"
 
 
-def test_a_signal_leaves_nothing_behind(tmp_path, outside):
-    test = (
-        "import os, time\n"
-        "def test_it(benchmark):\n"
-        "    open(os.environ['LOG'], 'w').close()\n"
-        "    time.sleep(600)\n"
-    )
-    commit(tmp_path, {"test_it.py": test})
-    command = [sys.executable, "-m", "flopwatch", "gate", "HEAD", "test_it.py"]
-    with subprocess.Popen(command, cwd=tmp_path) as gate:
+STALLING = """
+import os, time, mine
+def test_it(benchmark):
+    os.mkdir(f"../{os.getpid()}.ran")
+    if sum(name.endswith(".ran") for name in os.listdir("..")) > 2 * mine.PAIRS:
+        open(os.environ["LOG"], "w").close()
+        time.sleep(600)
+    benchmark(int)
+"""
+
+
+@pytest.mark.parametrize(("number", "pairs"), [(signal.SIGTERM, 0), (signal.SIGQUIT, 1)])
+def test_a_signal_shows_what_is_finished_and_leaves_nothing(tmp_path, outside, number, pairs):
+    commit(tmp_path, {"test_it.py": STALLING, "mine.py": f"PAIRS = {pairs}"})
+    with subprocess.Popen(
+        [sys.executable, "-m", "flopwatch", "gate", "HEAD", "test_it.py"],
+        cwd=tmp_path,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        text=True,
+        preexec_fn=lambda: signal.signal(number, signal.SIG_DFL),  # a background job ignores it
+    ) as gate:
         while not (outside / "log").exists() and gate.poll() is None:
             time.sleep(0.02)
         sides = psutil.Process(gate.pid).children()
         while not any(side.status() == psutil.STATUS_STOPPED for side in sides):
             time.sleep(0.02)  # the side that waits is suspended
-        gate.send_signal(signal.SIGTERM)
-        assert gate.wait(60) == 130
+        gate.send_signal(number)
+        shown, told = gate.communicate(timeout=60)
+    assert (gate.returncode, told) == (130, "flopwatch: interrupted.\n")
+    assert ("test_it.py::test_it" in shown) == bool(pairs)
     assert [side.is_running() for side in sides] == [False, False]
 
 

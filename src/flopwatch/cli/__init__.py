@@ -51,7 +51,7 @@ def _options(
 def _run_command() -> int:
     """Turn every ending into a status. Only a finding may give 1, which a gate acts on."""
     try:
-        with interruptible(resend=False):
+        with interruptible("SIGQUIT", resend=False):
             return (
                 app(sys.argv[1:] or ["--help"], prog_name="flopwatch", standalone_mode=False) or 0
             )

@@ -70,6 +70,12 @@ def gate(
         try:
             with measuring.progress(100) as step:
                 found = session.run(step)
+        except KeyboardInterrupt:
+            if session.comparison is not None:
+                print(render_comparison(session.comparison, form.value, output.terminal_width()))
+            kept = out and any(run.results for run in session.runs())
+            output.tell(f"interrupted{f'; what was finished is in {out}' if kept else ''}.")
+            raise
         finally:
             for run, name in zip(session.runs(), _FILES, strict=True):
                 run.unfinished = found is None

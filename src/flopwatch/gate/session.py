@@ -3,6 +3,7 @@
 import secrets
 import time
 from collections.abc import Callable
+from datetime import UTC, datetime, timedelta
 
 from flopwatch.analysis.comparison import Comparison, compare, is_decided
 from flopwatch.errors import InputError
@@ -29,7 +30,9 @@ class Session:
         self._fail_above, self._fail_on = fail_above, fail_on
         self._outcomes, self._alternator = Outcomes(), Alternator(_PRECISION * fail_above)
         self._began = time.monotonic()
-        self._schedule = Schedule()
+        self._schedule, self._created = Schedule(), datetime.now(UTC)
+        self.comparison: Comparison | None = None
+        """As of the last pair that has ended."""
 
     def run(self, step: Callable[[str, int], None]) -> Comparison:
         """Measure and compare. `step` is told what runs, and the percentage of the budget spent."""
@@ -39,8 +42,8 @@ class Session:
             self._require_cases()
             notes = describe_code(self._request, self._sides, self._outcomes.files)
             comparison = compare(*self.runs(), fail_above=self._fail_above, fail_on=self._fail_on)
-            units = self._next_units(comparison)
-        comparison.notes += notes
+            comparison.notes += notes
+            self.comparison, units = comparison, self._next_units(comparison)
         return comparison
 
     def runs(self) -> tuple[Run, Run]:
@@ -50,6 +53,9 @@ class Session:
         new = Run([result for _, _, own in units for result in own], self._outcomes.machines[1])
         for run, side in ((old, self._sides.old), (new, self._sides.new)):
             run.commit, run.dirty = side.checkout
+        # A history puts runs in order of date where their commits are the same or unknown.
+        for run, moment in ((old, self._created), (new, self._created + timedelta(seconds=1))):
+            run.created = f"{moment:%Y-%m-%dT%H:%M:%SZ}"
         return old, new
 
     def _left(self) -> float:

@@ -184,7 +184,19 @@ def describe_code(request: Request, sides: Sides, loaded: Sequence[set[Path]]) -
     if sides.edited:
         edited = _some(sides.edited)
         notes.append(f"Both sides had the working tree's {edited}, whose changes are not compared.")
-    return notes
+    return notes + _later_commits(sides)
+
+
+def _later_commits(sides: Sides) -> list[str]:
+    """A branch that is behind its base is blamed for each speedup that the base has had since."""
+    base, head = sides.old.checkout.commit, sides.new.checkout.commit
+    fork = base and head and git("merge-base", base, head)
+    if not fork or fork == base:
+        return []
+    return [
+        "The base has commits that the working tree lacks, which count in the ratios. To time "
+        f"only your changes, merge them, or use {fork[:12]} as the base."
+    ]
 
 
 def _some(names: list[str]) -> str:
