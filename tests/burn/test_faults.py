@@ -15,6 +15,7 @@ import numpy as np
 import pytest
 
 import flopwatch
+from flopwatch.analysis.history import Source
 from flopwatch.backends import all_backends
 from flopwatch.burn import memory
 from flopwatch.burn.bits import Mismatch, Pattern, flipped_bits, words_of
@@ -28,6 +29,7 @@ from flopwatch.checking.arrays import ArrayFactory
 from flopwatch.cli import app
 from flopwatch.devices.device import CPU
 from flopwatch.fleet import launcher, node
+from flopwatch.report.pages.burn import burn_page
 from flopwatch.runner.workload import Operator
 from flopwatch.workloads.gemm import DTYPES
 
@@ -156,6 +158,15 @@ def test_a_wrong_first_product_is_outvoted_though_another_is_wrong_too():
     assert _by_majority(scattered, 9) == (8, scattered)
 
 
+def test_products_that_all_differ_in_every_element_are_no_majority():
+    garbage = [Mismatch(n, 512, 0, n, 99) for n in range(1, 9)]
+    assert _by_majority(garbage, 9) == (8, garbage)
+    others = [garbage[0], *(each._replace(got=7) for each in garbage[1:])]
+    assert _by_majority(others, 9) == (2, [Mismatch(0, 512, 0, 99, 7)])
+    any_example = [each._replace(word=each.comparison) for each in garbage]  # as a GPU gives
+    assert _by_majority(any_example, 9)[0] == 1
+
+
 def test_a_returned_array_that_holds_an_earlier_answer():
     """As when PyTorch reuses the memory, and a kernel skips a row. Call 7 repeats call 6."""
     calls, kept = itertools.count(), np.empty((16, 32), "f4")
@@ -274,7 +285,8 @@ def burn(cli, tmp_path):
 def test_a_late_fault_in_one_mode_fails_the_device_and_opens_every_report(burn, cli, tmp_path):
     done = burn("late_in_float64", "--duration", "0.5s", "--dtype", "float64,float32")
     assert done.returncode == 1
-    assert re.match(r"FAIL: cpu .* Failed: float64 products\.\n", done.stdout)
+    first = " ".join(done.stdout.partition("\n\n")[0].split())
+    assert re.match(r"FAIL: cpu .* Failed: float64 products\. The GEMM was planted:late_in", first)
     assert re.search(r"float32 products +pass", done.stdout)
     fault = r"float64 products: at \d\.\d s, C\[7, 9\] is \S+, not \S+: bit 0 flipped"
     assert re.search(fault, done.stdout)
@@ -303,6 +315,11 @@ def test_ctrl_c_gives_the_verdict_so_far(burn, tmp_path):
     assert text.startswith("PASS so far (unfinished): cpu")
     assert json.loads(path.read_text())["unfinished"]
 
+    run = flopwatch.load(path)
+    run.machine["objections"] = ["--expect-gpus 8, but there are 7."]
+    page = burn_page([Source("", run)])
+    assert "The machine is not as it should be.</h1>" in page, "with no PASS in the headline"
+
 
 def test_a_function_that_cannot_run_is_no_pass(burn):
     done = burn("refuses", "--dtype", "float32")
@@ -321,6 +338,8 @@ def test_a_function_that_does_not_load_leaves_an_earlier_file(cli, tmp_path):
     ("words", "message"),
     [
         ("burn --duration soon", "write 90s, 5m or 8h"),
+        ("burn --memory 200", "'200' is too small"),
+        ("burn --memory 1e30", "'1e30' is too large"),
         ("burn --memory 150%", "100% at most"),
         ("burn --device cpu --backend jax", "or module:function"),
         ("fleet run burn --sustain 5 --nodes a --out f", "--sustain=5.0 is no part of a burn"),

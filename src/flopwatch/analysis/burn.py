@@ -53,6 +53,9 @@ class BurnVerdict:
         names = {o: [c.name for c in self.checks if c.outcome == o] for o in _HEADINGS}
         lists = [f"{_HEADINGS[o]}: {', '.join(own)}." for o, own in names.items() if own]
         elapsed = self.card["burn"]["elapsed"]
+        users = [r.backend for r in self.results if r.status == "failed" and ":" in r.backend]
+        if self.failed and users:
+            return f"{lists[0]} The GEMM was {users[0]}, which may itself be at fault."
         if self.failed or not self.passed:
             return lists[0] if lists else "Nothing has run."
         passed = counted(sum(check.outcome == PASSED for check in self.checks), "check")

@@ -18,6 +18,7 @@ from flopwatch.burn.modes import numpy_dtype, random_bits
 from flopwatch.burn.progress import MOST_FAULTS, Progress
 from flopwatch.checking.arrays import ArrayFactory, Data
 from flopwatch.errors import FlopwatchError
+from flopwatch.results.grouping import grouped
 from flopwatch.results.units import counted
 from flopwatch.runner.axes import Case, call_by_name
 from flopwatch.runner.workload import Operator
@@ -162,9 +163,15 @@ def _by_majority(found: list[Mismatch], count: int) -> tuple[int, list[Mismatch]
     """Count a random round's wrong products. If most differ alike from the first, it is wrong."""
     # Of several wrong elements, a GPU gives any one as its example.
     kinds = [each[1:] if each.elements == 1 else each.elements for each in found]
-    for usual, agreeing in Counter(kinds).most_common(1):
+    for usual, _ in Counter(kinds).most_common(1):
+        alike = [each for each, kind in zip(found, kinds, strict=True) if kind == usual]
+        agreeing = sum(  # two that have different values in one word do not agree
+            max(Counter(each.got for each in own).values())
+            for own in grouped(alike, lambda each: each.word).values()
+        )
         if 2 * agreeing > count:
-            right = found[kinds.index(usual)]
+            values = Counter(each[2:] for each in alike)
+            right = max(alike, key=lambda each: values[each[2:]])
             first = right._replace(comparison=0, got=right.expected, expected=right.got)
             return count - agreeing, [first]
     return len(found), found

@@ -92,7 +92,10 @@ def parse_count(text: str, flag: str, least: int = 1, forms: str = "7680000, 100
     value = found and Decimal(found[1]) * _SUFFIXES[found[2] or ""]
     if value is None or not least <= value <= _LARGEST or value % 1:
         kind = "a positive whole number" if least else "a whole number of 0 or more"
-        raise InputError(f"{flag}: {text!r} is not {kind}; write it as {forms}.")
+        fault = f"not {kind}"
+        if value and value == value.to_integral_value():
+            fault = "too small" if value < least else "too large"
+        raise InputError(f"{flag}: {text!r} is {fault}; write it as {forms}.")
     return int(value)
 
 

@@ -19,7 +19,8 @@ def burn_page(sources: Sequence[Source]) -> str:
     verdicts, against = verdicts_of(sources), [*objections(sources)]
     headline, severity = _headline(verdicts)
     if against:
-        headline, severity = f"The machine is not as it should be. {headline}", "bad"
+        failed = f" {headline}" if severity == "bad" else ""
+        headline, severity = f"The machine is not as it should be.{failed}", "bad"
     opening: list[Block] = [*against, *map(burn_notice, verdicts), SCOPE, *map(_checks, verdicts)]
     sections = [
         Section("Sustained rates", [table for table in map(rates_table, verdicts) if table.rows]),
