@@ -242,6 +242,15 @@ def test_compiled_code_is_not_compiled_again_and_its_weights_name_its_modules():
     assert {row.module for row in total.rows if "mm" in row.operator} == {"layers.*.0", "head"}
 
 
+def test_a_module_that_the_model_does_not_hold_is_named_after_its_caller():
+    class Block(nn.Module):
+        def forward(self, x):
+            return nn.Tanh()(x)
+
+    total = flopwatch.explain(nn.Sequential(Block(), Block()), (torch.ones(4),))
+    assert [(r.module, r.calls) for r in total.rows if "tanh" in r.operator] == [("*.Tanh", 2)]
+
+
 def test_calls_that_differ_are_marked():
     grown = [torch.rand(1)]
     total = flopwatch.explain(lambda: grown.append(torch.cat([grown[-1], grown[0]])))

@@ -47,16 +47,20 @@ class ModuleNames:
     @contextlib.contextmanager
     def marked(self) -> Iterator[None]:
         """Hook every module. Compiled code would be compiled again, with the hooks in it."""
-        open_marks: dict[int, list[Any]] = defaultdict(list)
+        open_marks: dict[int, list[tuple[str, Any]]] = defaultdict(list)
 
         def enter(module: torch.nn.Module, _args: Any) -> None:
-            mark = _RecordFunctionFast(MARK + self._name(module))
-            open_marks[threading.get_ident()].append(mark)
+            marks = open_marks[threading.get_ident()]
+            if marks and module not in self._names and not module._modules:
+                name = f"{marks[-1][0]}.{type(module).__name__}"  # its caller does not hold it
+            else:
+                name = self._name(module)
+            marks.append((name, mark := _RecordFunctionFast(MARK + name)))
             mark.__enter__()
 
         def leave(*_: Any) -> None:
             if marks := open_marks[threading.get_ident()]:
-                marks.pop().__exit__(None, None, None)
+                marks.pop()[1].__exit__(None, None, None)
 
         with (
             hooks.register_module_forward_pre_hook(enter),
