@@ -1,12 +1,15 @@
 """The exceptions that Flopwatch raises on purpose. Each message names a cause and a remedy."""
 
+import contextlib
 import errno
 import math
 import numbers
 import os
 import reprlib
 import sys
-from typing import TypeGuard
+import warnings
+from collections.abc import Iterator
+from typing import Any, TypeGuard
 
 WRONG = "wrong answer"
 """Part of the reason of every result that failed its check. Stored files have it, so it stays."""
@@ -79,3 +82,14 @@ def require_posix() -> None:
         raise UnavailableError(
             "measuring needs Linux or macOS; on Windows, run Flopwatch in WSL (wsl --install)."
         )
+
+
+@contextlib.contextmanager
+def warnings_ignored() -> Iterator[None]:
+    """Unlike `catch_warnings`, this does not make Python forget which warnings it has shown."""
+    filters: Any = warnings.filters
+    filters.insert(0, ignore := ("ignore", None, Warning, None, 0))
+    try:
+        yield
+    finally:
+        filters[:] = [each for each in filters if each is not ignore]

@@ -3,6 +3,9 @@
 import ctypes
 import gc
 import itertools
+import re
+import types
+import warnings
 
 import corpus
 import numpy as np
@@ -211,7 +214,18 @@ def test_guards_need_no_reference_and_blame_only_the_culprit(options):
 
 
 def test_a_fault_on_one_call_in_ten_is_caught_by_default():
-    assert "though earlier calls were right" in measure_case("wrong_on_every_tenth_call").reason
+    """Which check meets it depends on the number of timed calls."""
+    assert re.search("though .* right, wrong", measure_case("wrong_on_every_tenth_call").reason)
+
+
+def test_a_fault_that_does_not_repeat_is_not_blamed_on_the_scaled_inputs():
+    scaled_calls = itertools.count()
+
+    def racy(x):
+        return x * (2 if x[0] == X[0] or next(scaled_calls) else 3)
+
+    reason = measure(racy, (X,), reference=lambda x: x * 2).reason
+    assert reason.startswith("on one call after timing, though the next on the same inputs was")
 
 
 @pytest.mark.parametrize("cache", ["warm", "cold"])
@@ -379,7 +393,14 @@ def test_tune_takes_both_options():
     [
         (None, True),
         (True, True),
-        (0.0, True),
+        ([True, np.True_], True),
+        (pd.DataFrame({"a": [True], "b": pd.array([True], "boolean")}), True),
+        (pd.DataFrame({"a": [True], "b": [False]}), False),
+        (pd.Series([True, False], dtype="boolean"), False),
+        (pl.Series([True, False]), False),
+        (pl.DataFrame({"a": [True, False]}), False),
+        ([True, False], False),
+        ({"a": torch.tensor(True), "b": torch.tensor(False)}, False),
         (False, False),
         (np.False_, False),
         (torch.tensor(False), False),
@@ -388,6 +409,24 @@ def test_tune_takes_both_options():
 )
 def test_a_comparison_passes_unless_it_returns_false(verdict, passes):
     assert measure(np.sin, (X,), reference=np.cos, compare=lambda *_: verdict).ok == passes
+
+
+@pytest.mark.parametrize("verdict", [0.0, 3.5, torch.tensor(3.5), (False, "differs"), "differs"])
+def test_a_comparison_that_returns_no_boolean_is_refused(verdict):
+    with pytest.raises(InputError, match="neither true nor false"):
+        measure(np.sin, (X,), reference=np.cos, compare=lambda *_: verdict)
+
+
+def test_checks_do_not_make_python_repeat_a_warning():
+    def deprecated(x, _cache):
+        warnings.warn("old", FutureWarning, stacklevel=1)
+        return x * 2
+
+    args = X, types.SimpleNamespace(length=1)
+    measure(lambda x, _: x, args, reference=lambda x, _: x, thorough=True)  # imports set filters
+    with warnings.catch_warnings(record=True, action="default") as shown:
+        assert measure(deprecated, args, reference=deprecated, thorough=True).ok
+    assert [str(each.message) for each in shown] == ["old"]
 
 
 def test_a_comparison_gets_copies_in_their_own_types():

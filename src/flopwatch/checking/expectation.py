@@ -5,22 +5,22 @@ import copy
 import functools
 import itertools
 import sys
-import warnings
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
 from flopwatch.backends import drain_gpus, loaded_backends, owner
-from flopwatch.checking import answers, rounding
+from flopwatch.checking import answers, rounding, trees
 from flopwatch.checking.answers import Bounds
 from flopwatch.checking.arguments import Arguments, arrays_in
 from flopwatch.checking.bounds import CheckResult, tolerance, wrong
 from flopwatch.checking.parts import Answer, capture, paired
 from flopwatch.checking.pieces import count_beyond, to_numpy
 from flopwatch.checking.variations import largest_value, perturbed
-from flopwatch.errors import describe
+from flopwatch.errors import InputError, describe, warnings_ignored
 
+T = TypeVar("T")
 Caller = Callable[[Arguments], Any]
 """Calls a function with these arguments, waits for its work and returns its value."""
 Comparison = Callable[[Any, Any], Any]
@@ -160,10 +160,10 @@ class Expectation:
         return self._allowances[key].get(path)
 
 
-def attempt(run: Callable[[], Kept]) -> Kept | None:
+def attempt(run: Callable[[], T]) -> T | None:
     """Run code in a way that the user did not choose, and give None if it raises."""
     try:
-        with warnings.catch_warnings(action="ignore"):
+        with warnings_ignored():
             return run()
     except Exception:  # noqa: BLE001
         drain_gpus()  # a GPU that is beyond use raises here
@@ -207,6 +207,15 @@ def _ask_user(comparison: Comparison, got: Any, expected: Any) -> CheckResult:
         verdict = comparison(got, expected)
     except AssertionError as error:
         return wrong(f"compare raised {describe(error)}")
-    flags = to_numpy(verdict) if owner(verdict) else verdict
-    is_boolean = isinstance(flags, bool) or getattr(flags, "dtype", None) == np.bool_
-    return wrong("compare returned False") if is_boolean and not np.all(flags) else CheckResult(0.0)
+    if verdict is None:
+        return CheckResult(0.0)
+    for _, leaf in trees.leaves(verdict):
+        flags = to_numpy(leaf) if owner(leaf) else np.asarray(leaf)
+        if flags.dtype != np.bool_ and not {*map(type, flags.flat)} <= {bool, np.bool_}:
+            raise InputError(
+                f"compare returned {verdict!r:.80}, which is neither true nor false; "
+                "make it return a bool, or assert and return None."
+            )
+        if not flags.all():
+            return wrong("compare returned False")
+    return CheckResult(0.0)

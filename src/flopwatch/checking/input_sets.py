@@ -16,8 +16,8 @@ _CONSTANT = (
     "ignores its inputs would pass too. Use setup to make inputs that change the answer."
 )
 _UNVARIED = (
-    "thorough=True found no floating-point array among the arguments, so it tried no other "
-    "inputs. Pass the inputs as arguments, or make them in setup."
+    "thorough=True found no dense floating-point array among the arguments, so it tried no other "
+    "inputs. Make integers, tables and sparse arrays in setup, and pass floats as arguments."
 )
 
 

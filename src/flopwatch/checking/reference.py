@@ -13,7 +13,7 @@ from flopwatch.checking.arguments import Arguments
 from flopwatch.checking.bounds import CheckResult, tolerance, wrong
 from flopwatch.checking.calls import CheckedCalls
 from flopwatch.checking.captured import captured_arrays
-from flopwatch.checking.expectation import Caller, Comparison, Criteria, Kept
+from flopwatch.checking.expectation import Caller, Comparison, Criteria, Kept, attempt
 from flopwatch.checking.input_sets import SCALE, InputSets
 from flopwatch.checking.series import Check, SeriesChecker
 from flopwatch.checking.thorough import thorough_checks
@@ -174,6 +174,10 @@ class ReferenceChecker:
             return outcome._replace(warnings={**outcome.warnings, "unchecked": doubt})
         if not outcome.fault or outcome is _STORED:
             return outcome
+        again = attempt(lambda: self.calls.answer_to(self._sets.second.inputs, name, caller))
+        if again and not self._sets.second.check(again).fault:  # so the inputs are not to blame
+            when = "on one call after timing, though the next on the same inputs was right"
+            return CheckResult(outcome.error, f"{when}, {outcome.fault}")
         after = "with new inputs after timing"
         if self._sets.remade is None:
             remedy = "give setup fixed shapes" if self._has_setup else "use setup"

@@ -6,7 +6,6 @@ import inspect
 import io
 import pickle
 import types
-import warnings
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -14,6 +13,7 @@ import numpy as np
 
 from flopwatch.backends import owner
 from flopwatch.backends._base import Backend
+from flopwatch.errors import warnings_ignored
 
 _MOST_ARRAY_BYTES, _MOST_PICKLED_BYTES = 2**26, 2**24
 _BOUND = (functools.partial, types.MethodType, types.BuiltinMethodType)
@@ -37,7 +37,7 @@ class Snapshot:
         """Each file that is being read, with its position."""
         self.has_iterators = False
         self._pickled: bytes | None = None
-        with contextlib.suppress(Exception), warnings.catch_warnings(action="ignore"):
+        with contextlib.suppress(Exception), warnings_ignored():
             _Pickler(stream := _BoundedStream(), self._reduce).dump(list(objects))
             self._pickled = stream.getvalue()
 
@@ -50,7 +50,7 @@ class Snapshot:
         assert self._pickled is not None
         for file, position in self._files:
             file.seek(position)
-        with warnings.catch_warnings(action="ignore"):
+        with warnings_ignored():
             return list(_Unpickler(io.BytesIO(self._pickled), self._fetch).load())
 
     @property

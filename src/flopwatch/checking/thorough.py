@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import warnings
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -13,7 +12,7 @@ from flopwatch.checking.calls import CheckedCalls
 from flopwatch.checking.expectation import Caller, Expectation, attempt, not_finite
 from flopwatch.checking.guards import Guards
 from flopwatch.checking.input_sets import InputSets
-from flopwatch.errors import describe
+from flopwatch.errors import describe, warnings_ignored
 
 Check = Callable[[str, Caller], CheckResult]
 
@@ -62,7 +61,7 @@ def _check_variation(
     Only a fault counts: a result's error and warnings are those of the user's inputs.
     """
     try:
-        with warnings.catch_warnings(action="ignore"):
+        with warnings_ignored():
             answer = calls.answer_to(expectation.inputs, name, caller)
     except Exception as error:  # noqa: BLE001
         drain_gpus()
