@@ -102,6 +102,14 @@ def test_verdicts(judge, text, verdict, words):
     assert words in entry.solution.reason if words else entry.speedup(entry.eager).ratio > 0
 
 
+@pytest.mark.parametrize(("model", "verdict"), [("x.relu()", "failed"), ("x.relu_()", "right")])
+def test_a_solution_may_overwrite_its_input_only_if_the_model_does(judge, model, verdict):
+    problem = PROBLEM.replace("torch.relu(self.linear(x[rows]))", model)
+    entry = judge(solution("return x.relu_()"), problem)
+    assert entry.verdict == verdict
+    assert ("writes into its inputs" in (entry.solution.reason or "")) == (verdict == "failed")
+
+
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
 def test_a_file_from_windows_loads(judge, encoding):
     as_triton_does = "def f(): 'größe'\nimport inspect\nassert 'größe' in inspect.getsource(f)"

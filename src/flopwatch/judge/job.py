@@ -3,13 +3,16 @@
 import dataclasses
 import os
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
 from flopwatch.analysis.judging import COMPILED, EAGER, SOLUTION
 from flopwatch.backends import _settings, all_backends, drain_gpus
+from flopwatch.checking.arguments import Arguments
 from flopwatch.checking.bounds import TOLERANCES, CheckResult, wrong
+from flopwatch.checking.expectation import attempt
+from flopwatch.checking.variations import with_random_signs
 from flopwatch.errors import FlopwatchError, UnavailableError, describe
 from flopwatch.judge.loading import Problem, Source, missing_weight
 from flopwatch.results.result import Result
@@ -30,6 +33,7 @@ _MODEL_FAILS = "the problem's own model fails: {}"
 _CHANGES_MODEL = (
     "loading it changes the answer of the problem's model; leave PyTorch's functions as they are"
 )
+_OVERWRITES = "it writes into its inputs, and the model does not; return a new tensor"
 _COARSER = "its dtype is less precise than the model's, whose bounds it misses"
 _OTHER_WEIGHTS = (
     "It lacks the values of the model's {}: create the same parameters in the same order, so that "
@@ -165,6 +169,26 @@ class _SolutionHarness(ArgumentHarness):
         if outcome.fault and (weight := missing_weight(self._model, self.probes[name].function)):
             return outcome._replace(fault=f"{outcome.fault}. {_OTHER_WEIGHTS.format(weight)}")
         return outcome
+
+    def variations(self) -> Iterator[Callable[[str], CheckResult]]:
+        yield from super().variations()
+        yield self._check_inputs_kept
+
+    def _check_inputs_kept(self, name: str) -> CheckResult:
+        """Both signs are tried, since a ReLU in place leaves positive inputs as they are."""
+
+        def writes(function: Callable[..., Any], inputs: Arguments) -> bool:
+            private = inputs.clone()
+            private.bind(function)()
+            drain_gpus()
+            return bool(private.differences(inputs))
+
+        def overwrites() -> bool:
+            original, solution = self._working.original, self.probes[name].function
+            sets = original, original.with_floats(with_random_signs(0))
+            return any(not writes(self._model, each) and writes(solution, each) for each in sets)
+
+        return CheckResult(None, _OVERWRITES if name == SOLUTION and attempt(overwrites) else None)
 
     def _require_a_rival(self) -> None:
         """Skip a baseline unless the solution's first answer is right: compiling takes long."""
