@@ -244,11 +244,15 @@ def test_compiled_code_is_not_compiled_again_and_its_weights_name_its_modules():
 
 def test_a_module_that_the_model_does_not_hold_is_named_after_its_caller():
     class Block(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.unregistered = [nn.Tanh()]
+
         def forward(self, x):
-            return nn.Tanh()(x)
+            return self.unregistered[0](x) + nn.Tanh()(x)
 
     total = flopwatch.explain(nn.Sequential(Block(), Block()), (torch.ones(4),))
-    assert [(r.module, r.calls) for r in total.rows if "tanh" in r.operator] == [("*.Tanh", 2)]
+    assert [(r.module, r.calls) for r in total.rows if "tanh" in r.operator] == [("*.Tanh", 4)]
 
 
 def test_calls_that_differ_are_marked():

@@ -51,10 +51,9 @@ class ModuleNames:
 
         def enter(module: torch.nn.Module, _args: Any) -> None:
             marks = open_marks[threading.get_ident()]
-            if marks and module not in self._names and not module._modules:
-                name = f"{marks[-1][0]}.{type(module).__name__}"  # its caller does not hold it
-            else:
-                name = self._name(module)
+            name = self._name(module)
+            if marks and name == type(module).__name__ and not module._modules:
+                name = f"{marks[-1][0]}.{name}"  # it is no model's submodule
             marks.append((name, mark := _RecordFunctionFast(MARK + name)))
             mark.__enter__()
 
