@@ -18,9 +18,9 @@ _MOST_STAGES = 32
 # The ring of a block with one tile: the card's bytes in flight, and its stages. Fitted on an H100
 # and an H200.
 _FRESH_IN_FLIGHT, _LOADED_IN_FLIGHT = 6 * 2**20, 18 * 2**20
-_PREFETCHED_BYTES, _MOST_PREFETCHED = 3.5 * 2**20, 4  # more delays the loads that are needed first
-_LONG_STREAM = 24 * 2**20
 _SHORTEST_RING, _LONGEST_RING = 5, 14
+_PREFETCHED_BYTES, _MOST_PREFETCHED = 3.5 * 2**20, 4  # more delays the loads that are needed first
+_LONG_STREAM = 24 * 2**20  # bytes of X
 _SLAB_ROWS = 64
 _LONGEST_GRID = 2**16 - 1  # along its second and third axes
 _BAND_ROWS, _NARROW_BAND = 2048, 1536
