@@ -400,6 +400,7 @@ def test_tune_takes_both_options():
         (pl.Series([True, False]), False),
         (pl.DataFrame({"a": [True, False]}), False),
         ([True, False], False),
+        (("differs", False), False),
         ({"a": torch.tensor(True), "b": torch.tensor(False)}, False),
         (False, False),
         (np.False_, False),
@@ -411,10 +412,12 @@ def test_a_comparison_passes_unless_it_returns_false(verdict, passes):
     assert measure(np.sin, (X,), reference=np.cos, compare=lambda *_: verdict).ok == passes
 
 
-@pytest.mark.parametrize("verdict", [0.0, 3.5, torch.tensor(3.5), (False, "differs"), "differs"])
-def test_a_comparison_that_returns_no_boolean_is_refused(verdict):
-    with pytest.raises(InputError, match="neither true nor false"):
-        measure(np.sin, (X,), reference=np.cos, compare=lambda *_: verdict)
+@pytest.mark.parametrize("verdict", [0.0, 3.5, torch.tensor(3.5), "differs"])
+def test_a_comparison_that_returns_no_boolean_passes_with_a_warning(verdict):
+    result = measure(np.sin, (X,), reference=np.cos, compare=lambda *_: verdict)
+    assert result.ok
+    (warning,) = (each for each in result.warnings if each.code == "unchecked")
+    assert "neither true nor false" in warning.message
 
 
 def test_checks_do_not_make_python_repeat_a_warning():

@@ -18,7 +18,7 @@ from flopwatch.checking.bounds import CheckResult, tolerance, wrong
 from flopwatch.checking.parts import Answer, capture, paired
 from flopwatch.checking.pieces import count_beyond, to_numpy
 from flopwatch.checking.variations import largest_value, perturbed
-from flopwatch.errors import InputError, describe, warnings_ignored
+from flopwatch.errors import describe, warnings_ignored
 
 T = TypeVar("T")
 Caller = Callable[[Arguments], Any]
@@ -207,15 +207,17 @@ def _ask_user(comparison: Comparison, got: Any, expected: Any) -> CheckResult:
         verdict = comparison(got, expected)
     except AssertionError as error:
         return wrong(f"compare raised {describe(error)}")
-    if verdict is None:
-        return CheckResult(0.0)
+    kinds: set[type] = set()
     for _, leaf in trees.leaves(verdict):
-        flags = to_numpy(leaf) if owner(leaf) else np.asarray(leaf)
-        if flags.dtype != np.bool_ and not {*map(type, flags.flat)} <= {bool, np.bool_}:
-            raise InputError(
-                f"compare returned {verdict!r:.80}, which is neither true nor false; "
-                "make it return a bool, or assert and return None."
-            )
-        if not flags.all():
+        values = to_numpy(leaf) if owner(leaf) else np.asarray(leaf, object)
+        flags = np.unique(values) if values.dtype == np.bool_ else values.ravel()
+        if any(flag is False or flag is np.False_ for flag in flags):
             return wrong("compare returned False")
-    return CheckResult(0.0)
+        kinds.update(map(type, flags))
+    if kinds <= {bool, np.bool_, type(None)}:
+        return CheckResult(0.0)
+    doubt = (
+        f"compare returned {verdict!r:.80}, which is neither true nor false, so only its "
+        "assertions could fail. Make it return a bool, or None."
+    )
+    return CheckResult(0.0, None, {"unchecked": doubt})
