@@ -64,6 +64,12 @@ def test_each_doubt_has_its_warning(case, codes):
     assert result.rate
 
 
+def test_busy_cores_put_ratios_in_doubt_too():
+    (warning,) = judged(facts={"contention": 0.4}).warnings
+    assert "40% of the time" in warning.message
+    assert "ratios may be wrong" in warning.message
+
+
 def test_the_ceiling_that_binds_is_named():
     skinny = judged(Work(flops=1e10, bytes=3e9, precision="float16")).limit
     square = judged(Work(flops=7e11, bytes=1e8, precision="float16")).limit

@@ -134,7 +134,8 @@ def _contended(result: Result, facts: Conditions) -> str | None:
     if facts.contention > CONTENDED:
         return (
             f"Our threads queued for a core {percent(facts.contention)} of the time: other "
-            "processes are using the CPU. Stop them, or pin this one to cores of its own."
+            "processes are using the CPU. Multithreaded code suffers most, so ratios may be wrong "
+            "too. Stop those processes, or pin this one to cores of its own."
         )
     return None
 
